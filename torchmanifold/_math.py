@@ -1,0 +1,37 @@
+"""Small tensor helpers: gradients that stay finite, and work that stays in the cache."""
+
+import torch
+from torch import Tensor
+
+
+def safe_sqrt(x: Tensor) -> Tensor:
+    """The square root, with value and gradient 0 at and below 0."""
+    positive = x > 0
+    return torch.where(positive, torch.where(positive, x, 1).sqrt(), 0)
+
+
+def safe_divide(numerator: Tensor, denominator: Tensor, otherwise: float = 0.0) -> Tensor:
+    """The quotient where the denominator is positive, and a constant elsewhere."""
+    positive = denominator > 0
+    return torch.where(positive, numerator / torch.where(positive, denominator, 1), otherwise)
+
+
+def chunks(rows: Tensor, per_row: int) -> list[slice]:
+    """Slices of ``rows``, at ``per_row`` numbers each, that fit a CPU's cache or fill a GPU."""
+    step = max(1, (2**20 if rows.device.type == "cpu" else 2**26) // max(per_row, 1))
+    return [slice(start, start + step) for start in range(0, max(len(rows), 1), step)]
+
+
+def product_dtype(like: Tensor) -> torch.dtype:
+    """A dtype whose matrix products keep every bit, even where the user allows TF32 or bfloat16."""
+    try:
+        rounded = torch.get_float32_matmul_precision() != "highest"
+    except RuntimeError:  # torch declines to answer once a per-backend precision has been set
+        rounded = True
+    return torch.float64 if rounded else like.dtype
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """``a @ b`` at the full precision of ``a``, whatever autocast and TF32 are set to."""
+    with torch.autocast(a.device.type, enabled=False):
+        return (a.to(product_dtype(a)) @ b.to(product_dtype(a))).to(a.dtype)

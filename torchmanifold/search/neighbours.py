@@ -1,0 +1,139 @@
+"""The public nearest-neighbour search."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmanifold._cloud import Array, Cloud, as_integer, full_precision, pack
+from torchmanifold._math import chunks, safe_divide, safe_sqrt
+from torchmanifold.search.dispatch import arrange, nearest
+
+MAX_K = 2**16
+
+
+class Neighbours(NamedTuple):
+    """``(..., M, k)`` distances and indices, nearest first. A missing neighbour is inf and -1."""
+
+    distances: Tensor
+    indices: Tensor
+
+
+def knn(
+    points: Array,
+    k: int,
+    *,
+    queries: Array | None = None,
+    mask: Array | None = None,
+    batch: Array | None = None,
+    query_mask: Array | None = None,
+    query_batch: Array | None = None,
+) -> Neighbours:
+    """The exact ``k`` nearest points to each query, within its own cloud.
+
+    Args:
+        points: ``(..., N, D)``, or ``(N, D)`` with ``batch``.
+        k: Neighbours to return. A point is its own nearest neighbour.
+        queries: ``(..., M, D)``, or ``(M, D)`` with ``query_batch``. The points by default.
+        mask: ``(..., N)``, true for real points.
+        batch: ``(N,)`` cloud of each point.
+        query_mask: The same for the queries.
+        query_batch: The same for the queries.
+
+    Returns:
+        Differentiable distances, and indices along the N axis of ``points``.
+
+    Example:
+        >>> line = torch.tensor([[0.0], [1.0], [3.0]])
+        >>> tm.knn(line, 2, queries=torch.tensor([[2.5]]))
+        Neighbours(distances=tensor([[0.5000, 1.5000]]), indices=tensor([[2, 1]]))
+    """
+    k = check_k(k)
+    cloud = asked = pack(points, mask, batch)
+    if queries is not None:
+        cloud, asked = _match(cloud, pack(queries, query_mask, query_batch, name="queries"), batch)
+        if (batch is None) != (query_batch is None):
+            raise ValueError("With queries, pass both batch and query_batch, or neither.")
+    elif query_mask is not None or query_batch is not None:
+        raise ValueError("query_mask and query_batch describe queries. Pass queries too.")
+    _check_range(cloud)
+
+    with full_precision(cloud.points.device):
+        searched = arrange(cloud, merge=False)
+        asking = searched if asked is cloud else arrange(asked, merge=False)
+        index = nearest(searched.sites, k, asking.sites)
+        if not len(cloud.points):
+            distances = asked.points.new_full(index.shape, torch.inf)
+            return Neighbours(asked.per_row(distances), asked.per_row(index.long()))
+        distances = _Distances.apply(asking.sites.points, searched.sites.points, index)
+        distances, ranks = distances.sort(dim=1, stable=True)
+        index = index.gather(1, ranks)
+        rows = torch.where(index < 0, -1, cloud.caller_index(searched.rows)[index])
+        return Neighbours(*(asked.per_row(part[asking.of_row]) for part in (distances, rows)))
+
+
+def check_k(k: int) -> int:
+    k = as_integer(k, "k", least=1)
+    if k > MAX_K:
+        raise ValueError(f"k is {k:,}; the limit is {MAX_K:,}. Thin the cloud instead.")
+    return k
+
+
+def _match(cloud: Cloud, asked: Cloud, batch: Array | None) -> tuple[Cloud, Cloud]:
+    """Give points and queries one dtype and one numbering of their clouds."""
+    if asked.ambient != cloud.ambient or (batch is None and asked.cloud_shape != cloud.cloud_shape):
+        raise ValueError(
+            f"queries of shape {(*asked.row_shape, asked.ambient)} do not match points of shape "
+            f"{(*cloud.row_shape, cloud.ambient)}. Only the number of rows may differ."
+        )
+    if asked.points.device != cloud.points.device:
+        raise ValueError(f"queries are on {asked.points.device}. Move them to the points' device.")
+    dtype = torch.promote_types(cloud.points.dtype, asked.points.dtype)
+    count = max(cloud.count, asked.count)
+
+    def widen(part: Cloud) -> Cloud:
+        ids = torch.where(part.ids == part.count, count, part.ids)
+        return replace(part, points=part.points.to(dtype), ids=ids, count=count)
+
+    return widen(cloud), widen(asked)
+
+
+def _check_range(cloud: Cloud) -> None:
+    if not cloud.points.numel():
+        return
+    magnitudes = cloud.points.detach().abs().amax(1).nan_to_num(0, 0)
+    largest = float(magnitudes.where(cloud.ids < cloud.count, 0).max())
+    limits = torch.finfo(cloud.points.dtype)
+    if largest and not limits.tiny**0.5 / limits.eps < largest < (limits.max / cloud.ambient) ** 0.5 / 2:
+        raise ValueError(
+            f"points reach {largest:.3g}, so their squared distances do not fit "
+            f"{cloud.points.dtype}. Rescale them, or pass float64."
+        )
+
+
+class _Distances(torch.autograd.Function):
+    """Distances to indexed points, in chunks, so that no ``(M, k, D)`` tensor is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        queries, points, index = inputs
+        distances = queries.new_empty(index.shape)
+        for rows in chunks(index, index.shape[1] * points.shape[1]):
+            distances[rows] = (points[index[rows]] - queries[rows, None]).norm(dim=2)
+        return distances.masked_fill_(index < 0, torch.inf)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, points, index = ctx.saved_tensors
+        to_queries, to_points = torch.zeros_like(queries), torch.zeros_like(points)
+        for rows in chunks(index, index.shape[1] * points.shape[1]):
+            near = index[rows].clamp_min(0)
+            offsets = points[near] - queries[rows, None]
+            lengths = safe_sqrt(offsets.square().sum(2))
+            scale = safe_divide(gradients[0][rows].where(index[rows] >= 0, 0), lengths)
+            pull = offsets * scale[..., None]
+            to_queries[rows] = -pull.sum(1)
+            to_points.index_add_(0, near.flatten(), pull.flatten(0, 1))
+        return to_queries, to_points, None
