@@ -1,5 +1,7 @@
 """Small tensor helpers: gradients that stay finite, and work that stays in the cache."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -10,10 +12,10 @@ def safe_sqrt(x: Tensor) -> Tensor:
     return torch.where(positive, torch.where(positive, x, 1).sqrt(), 0)
 
 
-def safe_divide(numerator: Tensor, denominator: Tensor, otherwise: float = 0.0) -> Tensor:
-    """The quotient where the denominator is positive, and a constant elsewhere."""
+def safe_divide(numerator: Tensor | float, denominator: Tensor) -> Tensor:
+    """The quotient where the denominator is positive, and 0 elsewhere."""
     positive = denominator > 0
-    return torch.where(positive, numerator / torch.where(positive, denominator, 1), otherwise)
+    return torch.where(positive, numerator / torch.where(positive, denominator, 1), 0)
 
 
 def chunks(rows: Tensor, per_row: int) -> list[slice]:
@@ -35,3 +37,10 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """``a @ b`` at the full precision of ``a``, whatever autocast and TF32 are set to."""
     with torch.autocast(a.device.type, enabled=False):
         return (a.to(product_dtype(a)) @ b.to(product_dtype(a))).to(a.dtype)
+
+
+@functools.cache
+def resident(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A constant that is copied to the device only once, since copying waits for it."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)

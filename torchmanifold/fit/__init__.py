@@ -1,6 +1,8 @@
 """Polynomial patches through neighbourhoods, and their exact first derivatives."""
 
+from torchmanifold.fit.eigen import eigh
 from torchmanifold.fit.monomials import coefficient_count, symmetric_pairs
+from torchmanifold.fit.patch import ROUNDING_MARGIN
 from torchmanifold.fit.run import Fit, fit_patches
 
-__all__ = ["Fit", "coefficient_count", "fit_patches", "symmetric_pairs"]
+__all__ = ["ROUNDING_MARGIN", "Fit", "coefficient_count", "eigh", "fit_patches", "symmetric_pairs"]

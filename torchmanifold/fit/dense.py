@@ -1,13 +1,12 @@
 """The patch formula on batched tensors: any device, dimension and degree."""
 
-import functools
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from torchmanifold._math import chunks, product_dtype
+from torchmanifold._math import chunks, product_dtype, resident
 from torchmanifold.fit.eigen import eigh
 from torchmanifold.fit.monomials import coefficient_count
 from torchmanifold.fit.patch import Model, Patch
@@ -17,7 +16,7 @@ def forward(
     model: Model, fields: tuple[str, ...], queries: Tensor, points: Tensor, index: Tensor, on: str
 ) -> Tensor:
     """``(m, 1 + entries)``: 1 for a valid fit, then each field, which is 0 if it is not."""
-    entries = sum(math.prod(model.shape(field, index.shape[1])) for field in fields)
+    entries = sum(math.prod(model.shape(field)) for field in fields)
     results = queries.new_empty(len(queries), 1 + entries)
     for rows in _chunks(model, index):
         neighbours = _gather(points, _sources(index[rows]))
@@ -66,18 +65,13 @@ def _gather(points: Tensor, sources: Tensor) -> Tensor:
 def _patch(model: Model, queries: Tensor, neighbours: Tensor, index: Tensor, on: str) -> Patch:
     dtype = product_dtype(queries)
     algebra = _Batched(queries.dtype, dtype, queries.device, on)
-    return Patch(algebra, model, queries[:, None].to(dtype), neighbours.to(dtype), index[..., None] >= 0)
+    return Patch(
+        algebra, model, queries[:, None].to(dtype), neighbours.to(dtype), index[..., None] >= 0
+    )
 
 
 def _entries(patch: Patch, fields: tuple[str, ...]) -> Tensor:
     return torch.cat([getattr(patch, field).flatten(1) for field in fields], 1)
-
-
-@functools.cache
-def _resident(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A constant that is copied to the device only once, since copying waits for it."""
-    with torch.inference_mode(False):
-        return torch.tensor(values, dtype=dtype, device=device)
 
 
 class _Batched:
@@ -90,10 +84,10 @@ class _Batched:
         self.dtype, self.device, self.backend = dtype, device, backend
 
     def constant(self, row: tuple[float, ...]) -> Tensor:
-        return _resident(row, self.dtype, self.device)[None]
+        return resident(row, self.dtype, self.device)[None]
 
     def take(self, x: Tensor, indices: tuple[int, ...], axis: int) -> Tensor:
-        shape, index = list(x.shape), _resident(indices, torch.int64, self.device)
+        shape, index = list(x.shape), resident(indices, torch.int64, self.device)
         shape[axis] = len(indices)
         return x.gather(axis, (index if axis == -1 else index[:, None]).expand(shape))
 

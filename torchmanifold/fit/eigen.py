@@ -16,5 +16,7 @@ def eigh(matrices: Tensor, backend: str) -> tuple[Tensor, Tensor]:
         return jacobi(matrices)  # cuSOLVER is slow at these sizes, and waits for the device
     # LAPACK fails to converge on some float32 matrices of low rank.
     parts = [torch.linalg.eigh(part) for part in matrices.double().split(_CUSOLVER_BATCH)]
-    values, vectors = (torch.cat(half).flip(-1).to(matrices.dtype) for half in zip(*parts, strict=True))
+    values, vectors = (
+        torch.cat(half).flip(-1).to(matrices.dtype) for half in zip(*parts, strict=True)
+    )
     return values, vectors

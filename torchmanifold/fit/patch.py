@@ -13,6 +13,8 @@ from torchmanifold.fit.algebra import Algebra, Matrix
 
 # Below this mean curvature, in units of the radius, a patch has no convex side to point at.
 _FLAT = 3e-5
+# A neighbourhood must spread this many rounding steps of its coordinates in every tangent direction.
+ROUNDING_MARGIN = 4
 
 
 class Model(NamedTuple):
@@ -21,7 +23,7 @@ class Model(NamedTuple):
     degree: int
     wide: bool  # more coordinates than neighbours: never form a D x D matrix
 
-    def shape(self, field: str, k: int) -> tuple[int, ...]:
+    def shape(self, field: str) -> tuple[int, ...]:
         """The shape of one point's value of a property of :class:`Patch`."""
         ambient, dim, pairs = self.ambient, self.dim, math.comb(self.dim + 1, 2)
         shapes = {
@@ -29,7 +31,7 @@ class Model(NamedTuple):
             "form": (dim, dim, ambient),
             "normal": (ambient,),
             "offset": (ambient,),
-            "eigenvalues": (k if self.wide else ambient,),
+            "eigenvalues": (min(ambient, dim + 2),),
             "form_covariance": (pairs, pairs),
         }
         return shapes.get(field, ())
@@ -129,7 +131,7 @@ class Patch:
         xp, dim = self._xp, self._model.dim
         tolerance = max(50 * xp.eps, 1e-9)
         first, last = self._spectrum[..., :1], self._spectrum[..., dim - 1 : dim]
-        rounding = xp.squared_norms(self._point * (xp.eps * self._unit))
+        rounding = xp.squared_norms(self._point * (ROUNDING_MARGIN * xp.eps * self._unit))
         margins = [
             self._radius2 - xp.tiny / xp.eps,
             last - tolerance * first - rounding,
@@ -172,16 +174,19 @@ class Patch:
 
     @cached_property
     def eigenvalues(self) -> Matrix:
-        """Of the weighted covariance, descending."""
+        """The largest of the weighted covariance, descending."""
         change = (self._vectors * (self._scatter_change @ self._vectors)).sum(-2, keepdims=True)
-        return (self._at_least(self._spectrum, 0.0) + change) * self._radius2
+        spectrum = self._at_least(self._spectrum, 0.0) + change
+        return spectrum[..., : self._model.dim + 2] * self._radius2
 
     @cached_property
     def misfit(self) -> Matrix:
         """The residual variance along one normal direction, over the squared radius."""
         xp, (ambient, dim, _, _) = self._xp, self._model
         residuals = self._heights * self._unit - self._design @ self._coefficients
-        return xp.gram(self._weights, xp.squared_norms(residuals)) / self._unfitted / (ambient - dim)
+        return (
+            xp.gram(self._weights, xp.squared_norms(residuals)) / self._unfitted / (ambient - dim)
+        )
 
     @cached_property
     def freedom(self) -> Matrix:

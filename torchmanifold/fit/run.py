@@ -60,7 +60,7 @@ class _Forward(torch.autograd.Function):
         ctx.job = job
         ctx.set_materialize_grads(False)
         queries, points = queries.detach(), points.detach()
-        shapes = [job.model.shape(field, index.shape[1]) for field in job.fields]
+        shapes = [job.model.shape(field) for field in job.fields]
         widths = [1, *map(math.prod, shapes)]
         if not len(queries) or not len(points):
             results = queries.new_zeros(len(queries), sum(widths))
@@ -100,7 +100,9 @@ class _Backward(torch.autograd.Function):
             to_queries, to_points = run(program, queries, seeds, points, index)
             return to_queries.T, to_points
         with full_precision(points.device):
-            return dense.backward(job.model, job.fields, queries, points, index, seeds.T, job.backend)
+            return dense.backward(
+                job.model, job.fields, queries, points, index, seeds.T, job.backend
+            )
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor) -> Any:

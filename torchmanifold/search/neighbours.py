@@ -105,7 +105,10 @@ def _check_range(cloud: Cloud) -> None:
     magnitudes = cloud.points.detach().abs().amax(1).nan_to_num(0, 0)
     largest = float(magnitudes.where(cloud.ids < cloud.count, 0).max())
     limits = torch.finfo(cloud.points.dtype)
-    if largest and not limits.tiny**0.5 / limits.eps < largest < (limits.max / cloud.ambient) ** 0.5 / 2:
+    if (
+        largest
+        and not limits.tiny**0.5 / limits.eps < largest < (limits.max / cloud.ambient) ** 0.5 / 2
+    ):
         raise ValueError(
             f"points reach {largest:.3g}, so their squared distances do not fit "
             f"{cloud.points.dtype}. Rescale them, or pass float64."

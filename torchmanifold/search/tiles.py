@@ -69,7 +69,9 @@ def partners(sites: Sites, test: PairTest, asking: Tensor, openings: Tensor | No
     centred = points if explicit else _centred(sites, sites, torch.float64)
     found = torch.full_like(asking, -1, dtype=torch.int32)
     depth = ambient * dim if explicit else 2 * dim
-    for rows, columns, foreign in _tiles(sites, sites.ids[asking], len(asking) == len(sites), depth):
+    for rows, columns, foreign in _tiles(
+        sites, sites.ids[asking], len(asking) == len(sites), depth
+    ):
         own = asking[rows, None]
         if explicit:
             squared, across = split_chords(points[columns] - points[own], test.frames[own])

@@ -124,7 +124,9 @@ def _select(keys: ndarray, start: int, stop: int, middle: int) -> None:
             key = keys[slot]
             keys[slot], keys[boundary] = keys[boundary], key
             boundary += np.uint64(key < pivot)
-        start, stop = (start, np.int64(boundary)) if boundary > middle else (np.int64(boundary), stop)
+        start, stop = (
+            (start, np.int64(boundary)) if boundary > middle else (np.int64(boundary), stop)
+        )
 
 
 @kernel

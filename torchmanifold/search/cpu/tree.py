@@ -87,7 +87,9 @@ def start_at(boxes: ndarray, site: int) -> tuple[int, int]:
 
 
 @helper
-def descend(axes: tuple, boxes: ndarray, node: int, trail: int, queries: ndarray) -> tuple[int, int]:
+def descend(
+    axes: tuple, boxes: ndarray, node: int, trail: int, queries: ndarray
+) -> tuple[int, int]:
     """Step to the child nearer the first query, so that bounds tighten early."""
     left, advantage = np.uint64(2 * node), 0.0
     right = left + np.uint64(1)

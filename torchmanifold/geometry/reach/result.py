@@ -1,0 +1,110 @@
+"""From bounds on 1 / reach at single points to the reach of each cloud."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmanifold._cloud import Cloud
+from torchmanifold._math import safe_divide
+from torchmanifold.geometry import segments
+from torchmanifold.search import (
+    PairTest,
+    Sites,
+    pair_curvature,
+    split_chords,
+)
+
+_WIDEST_PATCH = 2.0  # in reaches: a wider one smooths over what it should measure
+_HEAD_ON = 0.8  # a bottleneck's chord is at least this share of twice the reach
+_MESSAGES = (
+    "",
+    "no point has enough distinct neighbours to span the dimension",
+    "the noise is as thick as the patches at every scale",
+    "the tightest feature is smaller than the patches: a corner, or too few points",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reach:
+    """What :func:`estimate_reach` found, for points of shape ``(..., N, D)``.
+
+    Attributes:
+        value: ``(...)`` reach of each cloud: infinite if it is flat, NaN with no valid point.
+        local: ``(..., N)`` reach as seen from each point. Its minimum is ``value``.
+        pair: ``(..., 2)`` indices of the witnesses. They are one point twice if its curvature
+            gave the value, and -1 if the value is not finite.
+        is_bottleneck: ``(...)`` whether two sheets that face each other set the reach, and not
+            curvature.
+        resolved: ``(...)`` whether the sample supports the value.
+        message: Why not, or an empty string.
+    """
+
+    value: Tensor
+    local: Tensor
+    pair: Tensor
+    is_bottleneck: Tensor
+    resolved: Tensor
+    message: str
+
+    def __repr__(self) -> str:
+        note = f", unresolved: {self.message}" if self.message else ""
+        if self.value.ndim:
+            return f"Reach(value={self.value.detach()}{note})"
+        cause = "a bottleneck" if self.is_bottleneck else "curvature"
+        witness = f", set by {cause} at {self.pair.tolist()}" if self.value.isfinite() else ""
+        return f"Reach(value={self.value.item():.4g}{witness}{note})"
+
+
+class Bounds(NamedTuple):
+    """Lower bounds on 1 / reach at some anchors."""
+
+    anchors: Sites
+    rows: Tensor  # of the anchors
+    of_row: Tensor  # the anchor that speaks for each row, or -1
+    bending: Tensor  # from the anchor's own curvature
+    facing: Tensor  # from its best partner
+    partner: Tensor
+    radii: Tensor
+    thin: Tensor  # for each cloud
+
+
+def facing_bound(anchors: Sites, test: PairTest, partner: Tensor) -> Tensor:
+    other = partner.clamp_min(0)
+    chords = (anchors.points[other] - anchors.points).where(partner[:, None] >= 0, 0)
+    squared, across = split_chords(chords, test.frames)
+    return pair_curvature(test, squared, across, slice(None), other).clamp_min(0)
+
+
+def summarise(cloud: Cloud, bounds: Bounds) -> Reach:
+    anchors, dtype = bounds.anchors, cloud.points.dtype
+
+    def at(values: Tensor, index: Tensor, missing: float) -> Tensor:
+        return torch.cat([values, values.new_full((1,), missing)])[index]
+
+    tightness = torch.maximum(bounds.bending, bounds.facing)
+    local = safe_divide(1, tightness).where(tightness > 0, torch.inf)
+    last = (anchors.bounds[1:-1] - 1).where(anchors.sizes > 0, -1)
+    winner = at(segments.ranking(anchors, tightness), last, -1)
+    value = at(local, winner, torch.nan)
+
+    own = torch.arange(len(anchors), device=winner.device)
+    other = bounds.partner.where(bounds.facing > bounds.bending, own)
+    pair = torch.stack([at(bounds.rows, winner, -1), at(bounds.rows[other], winner, -1)], 1)
+    pair = cloud.caller_index(pair.where(value.isfinite()[:, None], -1))
+    chord = at((anchors.points[other] - anchors.points).norm(dim=1), winner, 0)
+    # Where curvature comes as close, as on a sphere, it is named as the cause.
+    clear = segments.largest(anchors, bounds.bending)[:-1] * value < 0.98
+    is_bottleneck = clear & (chord > _HEAD_ON * 2 * value)
+
+    reason = torch.where(at(bounds.radii, winner, 0) > _WIDEST_PATCH * value, 3, 0)
+    reason = reason.where(bounds.thin, 2).where(winner >= 0, 1)
+    return Reach(
+        cloud.per_cloud(value.to(dtype)),
+        cloud.per_row(at(local, bounds.of_row, torch.nan).to(dtype)),
+        cloud.per_cloud(pair),
+        cloud.per_cloud(is_bottleneck),
+        cloud.per_cloud(reason == 0),
+        "; ".join(_MESSAGES[code] for code in reason[reason > 0].unique().tolist()),
+    )

@@ -1,0 +1,232 @@
+"""The geometry of a cloud at each of its points."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchmanifold._cloud import Array, Cloud, as_real
+from torchmanifold._math import matmul, safe_divide, safe_sqrt
+from torchmanifold.fit import Fit
+from torchmanifold.geometry import curvature
+from torchmanifold.search import Arranged
+
+_LEAST_FREEDOM = 1e-3  # below it a fit interpolates, and says nothing about the noise
+
+
+def all_fields(ambient: int, dim: int) -> tuple[str, ...]:
+    """The fields of the fit that :class:`Geometry` reads."""
+    fields = ("frames", "form", "offset", "radius", "eigenvalues", "misfit", "freedom")
+    return (*fields, "tilt_gain", "form_gain", *(["normal"] if ambient == dim + 1 else []))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Geometry:
+    """What :func:`estimate_geometry` found, for points of shape ``(..., N, D)``.
+
+    Fields are computed on access, are differentiable in the points, and keep the caller's row
+    order. Where ``valid`` is false they are NaN.
+
+    Attributes:
+        dim: The manifold's dimension d.
+        k: ``(...)`` neighbourhood size of each cloud.
+        degree: ``(...)`` polynomial degree of each cloud.
+    """
+
+    dim: int
+    k: Tensor
+    degree: Tensor
+    _cloud: Cloud
+    _arranged: Arranged
+    _fit: Fit
+    _curved: bool
+
+    def __repr__(self) -> str:
+        shape, valid = (*self._cloud.row_shape, self._cloud.ambient), int(self.valid.sum())
+        k, degree = (" to ".join(map(str, _extremes(x))) for x in (self.k, self.degree))
+        return f"Geometry(points={shape}, dim={self.dim}, k={k}, degree={degree}, valid={valid})"
+
+    @property
+    def valid(self) -> Tensor:
+        """``(..., N)``: whether the point is finite and its neighbours determine a patch."""
+        return self._cloud.per_row(self._by_row(self._fit["valid"]))
+
+    @property
+    def frames(self) -> Tensor:
+        """``(..., N, D, d)`` orthonormal columns that span the tangent space."""
+        return self._result(self._fit["frames"])
+
+    @property
+    def projectors(self) -> Tensor:
+        """``(..., N, D, D)`` orthogonal projectors onto the tangent space."""
+        frames = self._fit["frames"]
+        if self.dim > 2:
+            return self._result(matmul(frames, frames.mT))
+        outers = [column[:, :, None] * column[:, None] for column in frames.unbind(2)]
+        return self._result(sum(outers[1:], outers[0]))
+
+    @property
+    def second_fundamental_form(self) -> Tensor:
+        """``(..., N, d, d, D)`` in the basis ``frames``, with normal values, in 1/length."""
+        return self._result(self._form)
+
+    @property
+    def mean_curvature_vector(self) -> Tensor:
+        """``(..., N, D)``: the form's trace over d. On a sphere it points to the centre."""
+        return self._result(curvature.trace(self._form) / self.dim)
+
+    @property
+    def max_curvature(self) -> Tensor:
+        """``(..., N)``: the largest ``|II(u, u)|`` over unit tangents, in 1/length."""
+        normals = self._fit.get("normal")
+        return self._result(curvature.max_curvature(self._form, normals, self._backend))
+
+    @property
+    def scalar_curvature(self) -> Tensor:
+        """``(..., N)`` in 1/length^2: ``d (d - 1)`` on the unit sphere."""
+        return self._result(curvature.scalar(self._form))
+
+    @property
+    def ricci_curvature(self) -> Tensor:
+        """``(..., N, d, d)`` in the basis ``frames``, in 1/length^2."""
+        return self._result(curvature.ricci(self._form))
+
+    def sectional_curvature(self, u: Array, v: Array) -> Tensor:
+        """``(..., N)`` curvature of the tangent plane through ``u`` and ``v``, in 1/length^2.
+
+        Both are ambient vectors ``(..., N, D)``, which are projected onto the tangent space, or
+        coordinates ``(..., N, d)`` in ``frames``. The result is NaN where they span no plane.
+        """
+        u, v = self._tangent(u, "u"), self._tangent(v, "v")
+        values, spans = curvature.sectional(self._by_row(self._form), u, v)
+        return self._cloud.per_row(values.where(spans & self.valid.flatten(), torch.nan))
+
+    def shape_operator(self, normal: Array) -> Tensor:
+        """``(..., N, d, d)`` in the basis ``frames``: ``-<II, normal>``, in 1/length.
+
+        For ``normals``, its eigenvalues are the ``principal_curvatures``.
+        """
+        normal = self._vectors(normal, "normal", self._cloud.ambient)
+        shape = curvature.shape_operator(self._by_row(self._form), normal)
+        return self._cloud.per_row(shape.where(self.valid.view(-1, 1, 1), torch.nan))
+
+    @property
+    def normals(self) -> Tensor:
+        """``(..., N, D)`` unit normals, where D = d + 1.
+
+        Unless they were oriented, each is on its point's convex side, and upwards where flat.
+        """
+        return self._result(self._normals)
+
+    @property
+    def principal_curvatures(self) -> Tensor:
+        """``(..., N, d)`` ascending, where D = d + 1: +1/r on a sphere with outward normals."""
+        return self._result(curvature.principal_curvatures(self._shape, self._backend))
+
+    @property
+    def principal_directions(self) -> Tensor:
+        """``(..., N, D, d)`` unit columns, in the order of ``principal_curvatures``."""
+        axes = curvature.principal_axes(self._shape, self._backend)
+        return self._result((self._fit["frames"][..., None] * axes[:, None]).sum(2))
+
+    @property
+    def mean_curvature(self) -> Tensor:
+        """``(..., N)``: the mean of the principal curvatures."""
+        return self._result(curvature.trace(self._shape) / self.dim)
+
+    @property
+    def gaussian_curvature(self) -> Tensor:
+        """``(..., N)``: the product of the principal curvatures."""
+        if self.dim == 2:
+            shape = self._shape
+            return self._result(shape[:, 0, 0] * shape[:, 1, 1] - shape[:, 0, 1].square())
+        return self._result(curvature.principal_curvatures(self._shape, self._backend).prod(1))
+
+    @property
+    def foot_points(self) -> Tensor:
+        """``(..., N, D)``: each point moved onto its fitted patch."""
+        return self._result(self._arranged.sites.points + self._fit["offset"])
+
+    @property
+    def radii(self) -> Tensor:
+        """``(..., N)``: the distance to the farthest neighbour."""
+        return self._result(self._fit["radius"])
+
+    @property
+    def residuals(self) -> Tensor:
+        """``(..., N)``: the noise along one normal direction that the fit's residuals imply."""
+        return self._result(safe_sqrt(self._fit["misfit"]) * self._fit["radius"])
+
+    @property
+    def eigenvalues(self) -> Tensor:
+        """``(..., N, min(D, d + 2))`` largest variances of the weighted neighbours, descending."""
+        return self._result(self._fit["eigenvalues"])
+
+    @property
+    def tangent_error(self) -> Tensor:
+        """``(..., N)`` standard error of the tangent space, as the norm of its angles in radians."""
+        return self._error(self._fit["tilt_gain"], 1)
+
+    @property
+    def curvature_error(self) -> Tensor:
+        """``(..., N)`` standard error of the second fundamental form, as a Frobenius norm."""
+        self._require_curvature()
+        return self._error(self._fit["form_gain"], safe_divide(1, self._fit["radius"]))
+
+    @property
+    def _backend(self) -> str:
+        return self._arranged.sites.backend
+
+    @property
+    def _form(self) -> Tensor:
+        self._require_curvature()
+        return self._fit["form"]
+
+    @property
+    def _normals(self) -> Tensor:
+        if "normal" not in self._fit:
+            raise ValueError(
+                f"A manifold of dimension {self.dim} in R^{self._cloud.ambient} has no single "
+                "normal. Use projectors, mean_curvature_vector, max_curvature or shape_operator."
+            )
+        return self._fit["normal"]
+
+    @property
+    def _shape(self) -> Tensor:
+        return curvature.shape_operator(self._form, self._normals)
+
+    def _require_curvature(self) -> None:
+        if not self._curved:
+            raise ValueError("degree=1 fits planes, which have no curvature. Pass degree >= 2.")
+
+    def _error(self, gain: Tensor, unit: Tensor | int) -> Tensor:
+        error = unit * safe_sqrt((self._cloud.ambient - self.dim) * self._fit["misfit"] * gain)
+        return self._result(error.where(self._fit["freedom"] > _LEAST_FREEDOM, torch.inf))
+
+    def _by_row(self, values: Tensor) -> Tensor:
+        return values.contiguous().index_select(0, self._arranged.of_row)
+
+    def _result(self, values: Tensor) -> Tensor:
+        valid = self._fit["valid"].view(-1, *[1] * (values.ndim - 1))
+        return self._cloud.per_row(self._by_row(values.where(valid, torch.nan)))
+
+    def _vectors(self, vectors: Array, name: str, *widths: int) -> Tensor:
+        """One vector for each row, 0 where the row is invalid."""
+        vectors = as_real(vectors, name).to(self._cloud.points)
+        rows = self._cloud.row_shape
+        fits = 0 < vectors.ndim <= len(rows) + 1 and vectors.shape[-1] in widths
+        sizes = zip(reversed(vectors.shape[:-1]), reversed(rows), strict=False)
+        if not fits or any(given not in (1, wanted) for given, wanted in sizes):
+            shapes = " or ".join(str((*rows, width)) for width in widths)
+            raise ValueError(f"{name} must broadcast to {shapes}, got {tuple(vectors.shape)}.")
+        return vectors.where(self.valid[..., None], 0).flatten(0, -2)
+
+    def _tangent(self, vectors: Array, name: str) -> Tensor:
+        vectors = self._vectors(vectors, name, self._cloud.ambient, self.dim)
+        if vectors.shape[1] == self.dim:
+            return vectors
+        return (self._by_row(self._fit["frames"]) * vectors[..., None]).sum(1)
+
+
+def _extremes(values: Tensor) -> list[int]:
+    return sorted(set(map(int, values.aminmax()))) if values.numel() else [0]

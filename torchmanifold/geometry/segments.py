@@ -1,0 +1,71 @@
+"""Reductions over each cloud's sites. Dead sites form one more segment, after the last cloud."""
+
+import torch
+from torch import Tensor
+
+from torchmanifold._math import safe_divide
+from torchmanifold.search import Sites
+
+
+def total(sites: Sites, values: Tensor) -> Tensor:
+    """``(count + 1, ...)`` sums of values that are 0 at dead sites."""
+    if sites.count == 1:  # a GPU's atomic adds would all queue for one address
+        return torch.stack([values.sum(0), values.new_zeros(values.shape[1:])])
+    sums = values.new_zeros(sites.count + 1, *values.shape[1:], dtype=torch.float64)
+    return sums.index_add(0, sites.ids, values.double()).to(values.dtype)
+
+
+def mean(sites: Sites, values: Tensor, counted: Tensor) -> Tensor:
+    sums = total(sites, values.where(counted, 0))
+    return safe_divide(sums, total(sites, counted.to(values.dtype)))
+
+
+def largest(sites: Sites, values: Tensor) -> Tensor:
+    """``(count + 1,)`` maxima, without gradient, of values that are 0 at dead sites or above."""
+    values = values.detach()
+    if sites.count == 1 and len(values):
+        return torch.stack([values.amax(), values.new_zeros(())])
+    return values.new_zeros(sites.count + 1).scatter_reduce_(0, sites.ids, values, "amax")
+
+
+def spread(sites: Sites, values: Tensor) -> Tensor:
+    """Each cloud's value at its sites. What dead sites get is finite but means nothing."""
+    if sites.count == 1:
+        return values[:1].expand(len(sites), *values.shape[1:])
+    return values.index_select(0, sites.ids)
+
+
+def ranking(sites: Sites, values: Tensor) -> Tensor:
+    """The sites cloud by cloud, each cloud's in ascending order of ``values``."""
+    order = values.detach().argsort(stable=True)
+    return order[sites.ids[order].argsort(stable=True)]
+
+
+def median(sites: Sites, values: Tensor, counted: Tensor) -> Tensor:
+    """``(count + 1,)`` medians, or 0 for a cloud with nothing counted."""
+    counts = total(sites, counted.long())
+    if not len(values):
+        return counts.to(values.dtype)
+    order = ranking(sites, values.where(counted, torch.inf))
+    middle = (sites.bounds[:-1] + counts // 2).clamp_max(len(values) - 1)
+    return values[order[middle]].where(counts > 0, 0)
+
+
+def sample(sites: Sites, counts: Tensor) -> Tensor:
+    """Ascending positions of ``counts`` sites from each cloud, or of all that it has.
+
+    They are spaced evenly by their distance from the centroid. That is as good as a random draw,
+    but does not change when the cloud is shuffled, moved or scaled.
+    """
+    sizes = sites.sizes
+    counts = torch.minimum(counts, sizes)
+    if counts.equal(sizes):
+        return torch.arange(int(sites.bounds[-1]), device=sizes.device)
+    points = sites.points.detach().double()
+    centres = total(sites, points) / sites.bounds.diff().clamp_min(1)[:, None]
+    order = ranking(sites, (points - spread(sites, centres)).norm(dim=1))
+    ids = torch.repeat_interleave(counts)
+    draws = torch.arange(len(ids), device=ids.device) - (counts.cumsum(0) - counts)[ids]
+    return (
+        order[sites.bounds[ids] + (2 * draws + 1) * sizes[ids] // (2 * counts[ids])].sort().values
+    )
