@@ -1,4 +1,9 @@
-"""Run a program with Triton, one point to a thread, all in registers."""
+"""Run a program with Triton, one point to a thread, all in registers.
+
+The source is compiled as Gluon, Triton's dialect with explicit layouts. There is only one layout
+here, and inferring it takes Triton minutes on this much straight-line code. The interpreter has no
+Gluon, and runs the same source as plain Triton.
+"""
 
 import functools
 import linecache
@@ -7,14 +12,16 @@ from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 from torch import Tensor
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gluon_language
 
 from torchmanifold._fuse.program import Program, name
 from torchmanifold._fuse.symbols import Symbol, Value
 from torchmanifold._kernels.launch import launch
 
 _BLOCK = 128
+_LAYOUT = ", layout=tl.BlockedLayout([1], [32], [4], [0])"
 _EXPRESSIONS = {
     "add": "{} + {}",
     "sub": "{} - {}",
@@ -61,20 +68,23 @@ def _run(
 
 @functools.cache
 def _kernel(program: Program, own_width: int, near_width: int) -> Any:
-    lines = [f"{line}\n" for line in _source(program, own_width, near_width)]
+    jit, language, layout = gluon.jit, gluon_language, _LAYOUT
+    if triton.knobs.runtime.interpret:
+        jit, language, layout = triton.jit, triton.language, ""
+    lines = [f"{line}\n" for line in _source(program, own_width, near_width, layout)]
     filename = f"<fused_{program.digest}>"
     # Triton reads a kernel's source, through linecache. Entries without a time are never evicted.
     linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
-    scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    scope: dict[str, Any] = {"tl": language, "__name__": __name__}
     exec(compile("".join(lines), filename, "exec"), scope)
-    return triton.jit(scope["fused"], do_not_specialize=["rows", "k"])
+    return jit(scope["fused"], do_not_specialize=["rows", "k"])
 
 
-def _source(program: Program, own_width: int, near_width: int) -> Iterator[str]:
+def _source(program: Program, own_width: int, near_width: int, layout: str) -> Iterator[str]:
     def operand(value: Value) -> str:
         if isinstance(value, Symbol):
             return name(value)
-        return f"tl.full([{_BLOCK}], {name(value)}, own.dtype.element_ty)"
+        return f"tl.full([{_BLOCK}], {name(value)}, own.dtype.element_ty{layout})"
 
     def statement(symbol: Symbol) -> str:
         column = symbol.args[0] if symbol.args else None
@@ -90,7 +100,7 @@ def _source(program: Program, own_width: int, near_width: int) -> Iterator[str]:
 
     yield "def fused(own, extra, table, index, results, pushed, rows, k):"
     yield "    stride = rows.to(tl.int64)"
-    yield f"    lane = tl.program_id(0) * {_BLOCK} + tl.arange(0, {_BLOCK})"
+    yield f"    lane = tl.program_id(0) * {_BLOCK} + tl.arange(0, {_BLOCK}{layout})"
     yield "    row = tl.minimum(lane, rows - 1).to(tl.int64)"
     yield "    first = tl.maximum(tl.load(index + row), 0)"
     for block in program.blocks:

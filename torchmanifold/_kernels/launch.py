@@ -9,4 +9,4 @@ from torch import Tensor
 def launch(kernel: Any, programs: int, first: Tensor, *args: Any, **options: Any) -> None:
     """Run ``programs`` copies of a kernel, on the device of its first argument."""
     with torch.cuda.device_of(first):
-        kernel[(programs,)](first, *args, **options)
+        kernel[(programs,)](first, *args, enable_fp_fusion=True, **options)

@@ -30,6 +30,12 @@ def estimate_dimension(
         return cloud.per_cloud(_dimensions(arrange(cloud).sites))
 
 
+def find_dim(points: Tensor) -> int:
+    """The dimension that the estimators would choose."""
+    cloud = pack(points)
+    return resolve_dim(cloud, arrange(cloud).sites, None)
+
+
 def resolve_dim(cloud: Cloud, sites: Sites, dim: int | None) -> int:
     """Check ``dim``, or find the one that all clouds share."""
     check_shape(cloud)

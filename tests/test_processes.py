@@ -1,0 +1,77 @@
+"""What only shows in another process or thread."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchmanifold as tm
+
+SCRIPTS = Path(__file__).parent / "scripts"
+
+
+def python(*arguments, **variables):
+    environment = {**os.environ, "TRITON_INTERPRET": "0", **variables}
+    done = subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_data_loader_workers(start):
+    python(SCRIPTS / "data_loader.py", start)
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    code = (
+        "import torch, torchmanifold as tm;"
+        "tm.soft_reach(torch.rand(3000, 2, requires_grad=True), 1).backward()"
+    )
+    first, second = (
+        python("-c", code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2)
+    )
+    assert "data saved" in first
+    assert "data saved" not in second
+    assert second.count("fused_") >= 2
+
+
+def test_import_loads_torch_alone():
+    code = "import sys, torchmanifold as tm; tm.estimate_geometry, tm.nn, tm.datasets; print(*sys.modules)"
+    loaded = set(python("-c", code).split())
+    assert not loaded & {"numba", "triton", "geoopt", "trimesh", "matplotlib", "scipy"}
+
+
+def test_every_triton_kernel_compiles_for_hopper():
+    pytest.importorskip("triton")
+    lines = python(SCRIPTS / "compile_for_hopper.py").splitlines()
+    modules = {line.split()[0].rpartition(".")[2] for line in lines}
+    assert modules == {"order", "tree", "nearest", "partners", "on_triton", "jacobi"}
+
+
+def test_threads_share_the_pool():
+    clouds = [tm.datasets.sphere(20000, seed=seed).points for seed in range(4)]
+    expected = [tm.soft_reach(cloud, 2) for cloud in clouds]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(tm.nn.SoftReach(2), clouds)) == expected
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("ambient", [3, 8, 100])
+@pytest.mark.parametrize(
+    "layer", [tm.nn.TangentProjector, tm.nn.SecondFundamentalForm, tm.nn.SoftReach]
+)
+def test_layers_never_wait_for_the_gpu(layer, ambient):
+    points = tm.datasets.torus(2048).lift(ambient).points.view(2, 1024, -1).cuda().requires_grad_()
+    layer(2)(points).sum().backward()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        layer(2)(points).sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert points.grad.isfinite().all()
