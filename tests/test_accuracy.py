@@ -90,10 +90,11 @@ def test_every_field_on_a_sphere(device, dim):
     ]
     for i, (found, expected) in enumerate(expectations):
         assert (found - expected).abs().max() < 0.03, i
-    assert_close(g.radii, tm.knn(sample.points, 70).distances[:, -1])
-    # Under this kernel a flat patch has variance r^2 / (d + 4) along each tangent.
-    spread = (g.eigenvalues[:, :dim].mean(1) / g.radii**2).mean().item()
-    assert spread == pytest.approx(1 / (dim + 4), rel=0.06)
+    distances, index = tm.knn(sample.points, 70)
+    assert_close(g.radii, distances[:, -1])
+    weights = 1 - (distances[0] / distances[0, -1]) ** 2
+    covariance = sample.points[index[0]].T.cov(correction=0, aweights=weights)
+    assert_close(g.eigenvalues[0], torch.linalg.eigvalsh(covariance).flip(0))
     assert (g.dim, g.k, g.degree) == (dim, 70, 4)
 
 

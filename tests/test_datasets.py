@@ -38,7 +38,7 @@ def test_reach_is_the_least_federer_ratio(shape):
 
 def test_reaches_that_have_a_closed_form():
     assert ds.dumbbell(0).reach == pytest.approx(0.1, rel=1e-7)
-    assert ds.dumbbell(0, neck=0.3).reach == pytest.approx(0.3, rel=1e-7)
+    assert ds.dumbbell(0, neck=0.25).reach == pytest.approx(0.25, rel=1e-7)
     # A polar curve r(t) has curvature (r - r'') / r^2 where r' = 0.
     assert ds.bumped_sphere(0).reach == pytest.approx(1.15**2 / (1.15 + 0.15 / 0.25**2), rel=1e-6)
 

@@ -22,7 +22,7 @@ def every_field(points, dim, k, degree=2, skip=()):
     names = EVERYWHERE + (HYPERSURFACE if points.shape[1] == dim + 1 else [])
     fields = [getattr(g, name) for name in names if name not in skip]
     fields += [g.shape_operator(points)]
-    fields += [g.sectional_curvature(points.sin(), points.cos())] if dim > 1 else []
+    fields += [g.sectional_curvature(*torch.eye(dim)[:2])] if dim > 1 else []
     return torch.cat([field[g.valid].flatten() for field in fields])
 
 

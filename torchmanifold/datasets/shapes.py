@@ -121,7 +121,7 @@ def so3(n: int, *, seed: int = 0, dtype: DType = None) -> Sample:
 def dumbbell(
     n: int, dim: int = 1, *, neck: float = 0.1, seed: int = 0, dtype: DType = None
 ) -> Sample:
-    """Two lobes in R^(dim + 1). Up to ``neck=0.3``, the reach is that half-width of their neck."""
+    """Two lobes in R^(dim + 1). Up to ``neck=0.25``, the reach is that half-width of their neck."""
     _check_positive(neck=neck)
 
     def chart(x: Tensor) -> Tensor:

@@ -42,6 +42,11 @@ def check_degree(dim: int, degree: int) -> int:
     return degree
 
 
+def check_curved(curved: bool) -> None:
+    if not curved:
+        raise ValueError("degree=1 fits planes, which have no curvature. Pass degree >= 2.")
+
+
 def fixed_scale(dim: int, k: int | None, degree: int | None) -> tuple[int, int]:
     """Check a neighbourhood size and a degree, or fill in defaults that ignore the data."""
     degree = check_degree(dim, 2 if degree is None else degree)

@@ -87,6 +87,24 @@ def steepest_direction(form: Tensor, normals: Tensor | None, backend: str) -> Te
     return vectors.take_along_dim(steepest, 2)[..., 0]
 
 
+def following_maximum(form: Tensor, u: Tensor) -> Tensor:
+    """The steepest direction ``u`` with its gradient, from the condition that it stays a maximum."""
+    partial = (form * u[:, :, None, None]).sum(1)
+    bend = (partial * u[:, :, None]).sum(1, keepdim=True)
+    pull = (partial * bend).sum(2, keepdim=True)
+    with torch.no_grad():
+        identity = torch.eye(u.shape[1], dtype=u.dtype, device=u.device)
+        along, value = u[:, :, None] * u[:, None], bend.square().sum(2, keepdim=True)
+        hessian = (form * bend[:, None]).sum(3) + 2 * matmul(partial, partial.mT)
+        across = identity - along
+        stiffness = matmul(across, matmul(identity - safe_divide(hessian, value), across))
+        # The ridge holds the direction still at an umbilic, where every direction is a maximum.
+        ridge = 64 * torch.finfo(u.dtype).eps * identity
+        response = torch.linalg.solve_ex(stiffness + along + ridge, across)[0]
+        response = safe_divide(response.nan_to_num(0, 0, 0), value)
+    return u + matmul(response, pull - pull.detach())[..., 0]
+
+
 def _eigenvectors(shape: Tensor, backend: str) -> Tensor:
     """Ascending, without gradient, and with signs that do not depend on the solver."""
     shape, dim = shape.detach(), shape.shape[1]

@@ -9,6 +9,7 @@ from torchmanifold._cloud import Array, Cloud, as_real
 from torchmanifold._math import matmul, safe_divide, safe_sqrt
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import curvature
+from torchmanifold.geometry.checks import check_curved
 from torchmanifold.search import Arranged
 
 _LEAST_FREEDOM = 1e-3  # below it a fit interpolates, and says nothing about the noise
@@ -170,7 +171,7 @@ class Geometry:
     @property
     def curvature_error(self) -> Tensor:
         """``(..., N)`` standard error of the second fundamental form, as a Frobenius norm."""
-        self._require_curvature()
+        check_curved(self._curved)
         return self._error(self._fit["form_gain"], safe_divide(1, self._fit["radius"]))
 
     @property
@@ -179,7 +180,7 @@ class Geometry:
 
     @property
     def _form(self) -> Tensor:
-        self._require_curvature()
+        check_curved(self._curved)
         return self._fit["form"]
 
     @property
@@ -194,10 +195,6 @@ class Geometry:
     @property
     def _shape(self) -> Tensor:
         return curvature.shape_operator(self._form, self._normals)
-
-    def _require_curvature(self) -> None:
-        if not self._curved:
-            raise ValueError("degree=1 fits planes, which have no curvature. Pass degree >= 2.")
 
     def _error(self, gain: Tensor, unit: Tensor | int) -> Tensor:
         error = unit * safe_sqrt((self._cloud.ambient - self.dim) * self._fit["misfit"] * gain)

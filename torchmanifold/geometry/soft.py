@@ -78,7 +78,7 @@ def soft_reach(
             _pair_curvature2(sites, fit, arms + fit["offset"], unit),
         )
         rough2 = (cloud.ambient - dim) * fit["misfit"] * safe_divide(unit, fit["radius"]).square()
-        bend2 = bend2 + (roughness * k ** (2 / dim)) ** 2 * rough2 + _FLAT
+        bend2 = bend2 + (roughness * (k - 1) ** (2 / dim)) ** 2 * rough2 + _FLAT
         bend2 = bend2.where(mass > 0, _FLAT)
 
         peak = segments.largest(sites, bend2).clamp_min(_FLAT)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmanifold._math import product_dtype, resident
 
-_POWER_STEPS = 12
+_POWER_STEPS = 16
 _NEWTON_STEPS = 6
 
 
@@ -20,7 +20,7 @@ def steepest_by_search(form: Tensor) -> Tensor:
         starts = resident(_starts(dim), quartic.dtype, form.device)
         u = starts.expand(len(form), -1, -1)
         for _ in range(_POWER_STEPS):
-            u = _unit(_contract(quartic, u)[1] + 0.3 * u)  # the shift damps oscillation
+            u = _unit(_contract(quartic, u)[1] + u)  # the shift damps oscillation
         best = _contract(quartic, u)[2].argmax(1, keepdim=True)
         u = u.take_along_dim(best, 1)
 

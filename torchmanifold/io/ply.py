@@ -48,7 +48,7 @@ def _tidied(contents: bytes) -> bytes:
         raise ValueError("it has no header from 'ply' to 'end_header'")
     lines = [line.strip() for line in parts[1].splitlines()]
     header = b"\n".join(line for line in lines if not re.match(rb"(?i)$|comment|obj_info", line))
-    header = re.sub(rb"(?im)(?<=\s)[xyz]$|^(?:\w+\s+){1,2}|^\w+$", lambda m: m[0].lower(), header)
+    header = re.sub(rb"(?im)(?<=\s)[xyz]$|^\w+(?:[ \t]+\w+)?", lambda m: m[0].lower(), header)
     if not all(re.search(rb"(?m)^property\s+\w+\s+%c$" % axis, header) for axis in b"xyz"):
         raise ValueError("its vertices need the properties x, y and z")
     body = contents[parts.end() :]

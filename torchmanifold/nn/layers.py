@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from torchmanifold._cloud import pack
 from torchmanifold.geometry import fixed_geometry, soft_reach
-from torchmanifold.geometry.checks import check_dim, fixed_scale
+from torchmanifold.geometry.checks import check_curved, check_dim, fixed_scale
 from torchmanifold.geometry.soft import check_softness
 
 
@@ -53,6 +53,10 @@ class SecondFundamentalForm(_PatchLayer):
         >>> form.norm(dim=-1).mean().round(decimals=2)
         tensor(0.2500)
     """
+
+    def __init__(self, dim: int, *, k: int | None = None, degree: int = 2) -> None:
+        super().__init__(dim, k=k, degree=degree)
+        check_curved(self.degree > 1)
 
     def forward(
         self,

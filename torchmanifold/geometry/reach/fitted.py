@@ -14,7 +14,7 @@ from torchmanifold.geometry.checks import (
     check_resolution,
     fixed_scale,
 )
-from torchmanifold.geometry.curvature import evaluate, steepest_direction
+from torchmanifold.geometry.curvature import evaluate, following_maximum, steepest_direction
 from torchmanifold.geometry.dimension import resolve_dim
 from torchmanifold.geometry.patches import fit_at, noise_variance, rounding_variance
 from torchmanifold.geometry.reach.result import Bounds, facing_bound
@@ -59,7 +59,9 @@ def fitted_bounds(cloud: Cloud, dim: int | None, k: int | None) -> Bounds:
     bending = _bending(fit, relative, degrees[anchors.ids], sites.backend)
 
     feet = replace(anchors, points=anchors.points + fit["offset"])
-    variances = variance * fit["foot_gain"] + rounding, relative * fit["tilt_gain"] / dim
+    frame_rounding = (4 * torch.finfo(variance.dtype).eps) ** 2
+    tilt_variance = relative * fit["tilt_gain"] / dim + frame_rounding
+    variances = variance * fit["foot_gain"] + rounding, tilt_variance
     test = PairTest(fit["frames"], fit.get("normal"), fit["radius"], *variances, _MARGIN)
     partner = partners(feet, test, fit["valid"], opening=1.0)
     order = segments.ranking(feet, -facing_bound(feet, test, partner))
@@ -107,6 +109,8 @@ def _bending(fit: Fit, relative_variance: Tensor, degrees: Tensor, backend: str)
     ambient, dim = fit["frames"].shape[1:]
     form = fit["form"] * fit["radius"][:, None, None, None]
     u = steepest_direction(form, fit.get("normal"), backend)
+    if form.requires_grad:
+        u = following_maximum(form, u)  # the margin depends on the direction too
     products = torch.stack([(2 - (a == b)) * u[:, a] * u[:, b] for a, b in symmetric_pairs(dim)], 1)
     gain = matmul(products[:, None], matmul(fit["form_covariance"], products[..., None]))[:, 0, 0]
     squared = evaluate(form, u, u).square().sum(1)

@@ -1,0 +1,86 @@
+"""What a user would run instead, from an array of points to an array of results."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def pgeof_normals(points: np.ndarray, k: int) -> np.ndarray:
+    import pgeof
+
+    index = pgeof.knn_search(points, points, k)[0]
+    starts = np.arange(0, index.size + 1, k, dtype=np.uint32)
+    return pgeof.compute_features(points, index.ravel(), starts)[:, 4:7]
+
+
+def open3d_normals(points: np.ndarray, k: int, *, orient: bool = False) -> np.ndarray:
+    import open3d
+
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
+    cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(k))
+    if orient:
+        cloud.orient_normals_consistent_tangent_plane(k)
+    return np.asarray(cloud.normals)
+
+
+def pykdtree_index(points: Tensor, k: int) -> Tensor:
+    from pykdtree.kdtree import KDTree
+
+    array = points.numpy()
+    return torch.from_numpy(KDTree(array).query(array, k)[1].view(np.int32))
+
+
+def cupy_index(points: Tensor, k: int) -> Tensor:
+    import cupy
+    from cupyx.scipy.spatial import KDTree
+
+    array = cupy.from_dlpack(points)
+    return torch.from_dlpack(KDTree(array).query(array, k)[1])
+
+
+def dense_index(points: Tensor, k: int) -> Tensor:
+    """For ``(B, N, D)`` points, as indices into the flattened rows."""
+    index = torch.cdist(points.detach(), points.detach()).topk(k, largest=False).indices
+    first_rows = torch.arange(len(points), device=points.device) * points.shape[1]
+    return (index + first_rows[:, None, None]).flatten(0, 1)
+
+
+def quadrics(points: Tensor, index: Tensor, dim: int = 2) -> Tensor:
+    """``(n, d, d, c)`` Hessians of the heights over the PCA plane, by ``eigh`` and ``solve``."""
+    a, b = torch.triu_indices(dim, dim, device=points.device)
+    place = a.new_empty(dim, dim)
+    place[a, b] = place[b, a] = torch.arange(len(a), device=points.device)
+    hessians, step = [], 2**15 if points.is_cuda else 2**13
+    for own, near in zip(points.split(step), index.split(step), strict=True):
+        offsets = points.index_select(0, near.flatten()).view(*near.shape, -1) - own[:, None]
+        radii = offsets[:, -1:].norm(dim=2, keepdim=True)
+        offsets = offsets / radii
+        centred = offsets - offsets.mean(1, keepdim=True)
+        if points.shape[1] <= near.shape[1]:
+            local = offsets @ torch.linalg.eigh(centred.mT @ centred)[1]
+            u, heights = local[..., -dim:], local[..., :-dim]
+        else:
+            axes = centred.mT @ torch.linalg.eigh(centred @ centred.mT)[1][..., -dim:]
+            u, heights = offsets @ (axes / axes.norm(dim=1, keepdim=True)), offsets
+        design = torch.cat([torch.ones_like(u[..., :1]), u, u[..., a] * u[..., b]], 2)
+        ridge = 1e-6 * torch.eye(design.shape[2], device=points.device)
+        solved = torch.linalg.solve(design.mT @ design + ridge, design.mT @ heights) / radii
+        doubled = 1 + torch.eye(dim, device=points.device)
+        hessians.append(solved[:, 1 + dim + place] * doubled[..., None])
+    return torch.cat(hessians)
+
+
+def principal_curvatures(points: Tensor, index: Tensor) -> Tensor:
+    (a, b), (_, c) = quadrics(points, index)[..., 0].permute(1, 2, 0)
+    middle, half = (a + c) / 2, torch.hypot((a - c) / 2, b)
+    return torch.stack([middle - half, middle + half], 1)
+
+
+def keops_ratios(points: Tensor, normals: Tensor, radii: Tensor) -> Tensor:
+    """Each point's largest Federer ratio over all pairs. The normals come free."""
+    from pykeops.torch import LazyTensor
+
+    chords = LazyTensor(points[None]) - LazyTensor(points[:, None])
+    squared = chords.sqnorm2()
+    beyond = (squared - LazyTensor(radii.square()[:, None, None])).step()
+    return (beyond * (chords | LazyTensor(normals[:, None])).abs() / (squared + 1e-30)).max(1)
