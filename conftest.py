@@ -17,6 +17,8 @@ if not HAS_CUDA:
 if not HAS_TRITON:
     collect_ignore_glob = ["torchmanifold/*cuda*", "*/on_triton.py", "*/jacobi.py"]
 collect_ignore = ["tests/scripts"]
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # the workers already fill the cores
 
 BACKENDS = [
     pytest.param(("numba", "cpu"), id="numba"),

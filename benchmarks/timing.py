@@ -13,7 +13,7 @@ _REST = 0.05  # lets the last contender's threads stop spinning
 
 
 def milliseconds(calls: dict[str, Call]) -> dict[str, float]:
-    """Warm medians. The contenders take turns, so that they share whatever else the machine does."""
+    """Warm medians. The contenders take turns, so that they share the machine's other load."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(3):
         for name, call in calls.items():

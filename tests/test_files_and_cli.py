@@ -8,7 +8,8 @@ import torchmanifold as tm
 from torchmanifold.cli import main
 from torchmanifold.io import read_table
 
-HEADER = "ply\nformat ascii 1.0\nelement vertex 4\nproperty float x\nproperty float y\nproperty float z\n"
+HEADER = "ply\nformat ascii 1.0\nelement vertex 4\n"
+HEADER += "property float x\nproperty float y\nproperty float z\n"
 ROWS = "500000.125 5000000.25 1\n0 1 0\n0 1 0\n7 7 7\n"
 PLAIN = f"{HEADER}end_header\n{ROWS}"
 MESH = (

@@ -9,7 +9,7 @@ import torchmanifold as tm
 from torchmanifold._cloud import pack
 from torchmanifold.fit import eigh, fit_patches
 from torchmanifold.geometry.result import all_fields
-from torchmanifold.search import PairTest, arrange, nearest, pair_curvature, partners, split_chords
+from torchmanifold.search import PairTest, arrange, pair_curvature, partners, split_chords
 
 f32, f64 = torch.float32, torch.float64
 

@@ -42,7 +42,8 @@ def test_a_second_process_compiles_nothing(tmp_path):
 
 
 def test_import_loads_torch_alone():
-    code = "import sys, torchmanifold as tm; tm.estimate_geometry, tm.nn, tm.datasets; print(*sys.modules)"
+    code = "import sys, torchmanifold as tm; tm.estimate_geometry, tm.nn, tm.datasets;"
+    code += "print(*sys.modules)"
     loaded = set(python("-c", code).split())
     assert not loaded & {"numba", "triton", "geoopt", "trimesh", "matplotlib", "scipy"}
 

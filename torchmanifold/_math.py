@@ -44,3 +44,8 @@ def resident(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
     """A constant that is copied to the device only once, since copying waits for it."""
     with torch.inference_mode(False):
         return torch.tensor(values, dtype=dtype, device=device)
+
+
+def squared_norms(rows: Tensor) -> Tensor:
+    """Along the last axis. `norm` saves a GPU a pass over memory, but is far slower on a CPU."""
+    return rows.norm(dim=-1).square() if rows.is_cuda else (rows * rows).sum(-1)

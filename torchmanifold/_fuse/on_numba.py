@@ -102,10 +102,11 @@ def _evaluate(
 ) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         buffers = zip(signature.args[2:6], values[2:6], strict=True)
-        starts = [row_address(context, builder, *buffer, cgutils.intp_t(0)) for buffer in buffers]
-        _Writer(builder, width.literal_value, *starts[:2]).write(
-            _programs[digest.literal_value], *starts[2:], values[6]
+        own, gathered, results, pushes = (
+            row_address(context, builder, *buffer, cgutils.intp_t(0)) for buffer in buffers
         )
+        writer = _Writer(builder, width.literal_value, own, gathered)
+        writer.write(_programs[digest.literal_value], results, pushes, values[6])
 
     return types.void(digest, width, inputs, near, outputs, pushing, k), emit
 

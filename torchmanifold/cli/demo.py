@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
+from mpl_toolkits.mplot3d import Axes3D
 from torch import Tensor
 
 from torchmanifold import datasets
@@ -30,7 +31,7 @@ def run(output: Path | None, force: bool) -> None:
     print(f"  curvature  median error {errors.median():.1%}")
     print(f"  reach      {reach.value:.4f} against the exact {torus.reach:.4f}, set by {cause}")
 
-    figure = Figure(figsize=(10, 3.6), dpi=110)
+    figure = Figure(figsize=(10, 3.4), dpi=100)
     _draw(figure, 0, torus.points, geometry.gaussian_curvature, "Gaussian curvature", "coolwarm")
     _draw(figure, 1, torus.points, reach.local, "Local reach", "viridis")
     figure.savefig(output or _PICTURE)
@@ -40,13 +41,19 @@ def run(output: Path | None, force: bool) -> None:
 def _draw(
     figure: Figure, panel: int, points: Tensor, values: Tensor, title: str, colours: str
 ) -> None:
-    axes = figure.add_axes((0.5 * panel, 0.0, 0.41, 0.92), projection="3d")
+    axes: Axes3D = figure.add_axes((0.5 * panel, 0.0, 0.41, 0.92), projection="3d")
     norm = TwoSlopeNorm(0.0) if values.min() < 0 else None
     dots = axes.scatter(
-        *points.T.numpy(), c=values.numpy(), s=3, cmap=colours, norm=norm, depthshade=False
+        *points.T.numpy(),
+        c=values.numpy(),
+        s=14,
+        linewidths=0,
+        cmap=colours,
+        norm=norm,
+        depthshade=False,
     )
-    axes.set_box_aspect(points.amax(0) - points.amin(0), zoom=1.55)
-    axes.view_init(elev=42)
+    axes.set_box_aspect(points.amax(0) - points.amin(0), zoom=1.45)
+    axes.view_init(elev=52)
     axes.set_axis_off()
     dots.set_clip_on(False)
     figure.text(0.5 * panel + 0.205, 0.93, title, ha="center", size=13)

@@ -20,7 +20,8 @@ _ROUND = 4096  # candidates drawn at a time
 
 def box(*ranges: tuple[float, float]) -> Domain:
     def draw(random: np.random.Generator, n: int) -> tuple[Tensor, Tensor]:
-        parameters = torch.from_numpy(random.uniform(*np.array(ranges).T, size=(n, len(ranges))))
+        low, high = np.array(ranges).T
+        parameters = torch.from_numpy(random.uniform(low, high, (n, len(ranges))))
         return parameters, torch.eye(len(ranges), dtype=torch.float64).expand(n, -1, -1)
 
     return draw
@@ -63,12 +64,7 @@ def sample_chart(
 
         frames, triangle = torch.linalg.qr(_jacobian(chart, parameters, directions))
         steps = torch.linalg.solve_triangular(triangle, directions, upper=True, left=False)
-        rows = [
-            _jacobian(
-                lambda x, step=step: jvp(chart, x, step, create_graph=True)[1], parameters, steps
-            )  # type: ignore[misc]
-            for step in steps.unbind(2)
-        ]
+        rows = [_jacobian(_along(chart, step), parameters, steps) for step in steps.unbind(2)]
         hessian = torch.stack(rows, 1).mT
         form = hessian - hessian @ frames[:, None] @ frames[:, None].mT
         points = chart(parameters)
@@ -98,3 +94,7 @@ def curve_reach(chart: Chart, start: float = 0.0, stop: float = 2 * math.pi) -> 
 
 def _jacobian(chart: Chart, parameters: Tensor, directions: Tensor) -> Tensor:
     return torch.stack([jvp(chart, parameters, step)[1] for step in directions.unbind(2)], 2)
+
+
+def _along(chart: Chart, step: Tensor) -> Chart:
+    return lambda parameters: jvp(chart, parameters, step, create_graph=True)[1]

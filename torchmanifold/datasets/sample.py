@@ -3,6 +3,7 @@
 import math
 import zlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,10 +68,11 @@ class Sample:
         turn = left @ right
         return torch.einsum("nia,nijx,njb->nabx", turn, self.second_fundamental_form, turn)
 
-    def to(self, *args: torch.device | torch.dtype | str) -> "Sample":
+    def to(self, *args: Any) -> "Sample":
         """The sample on another device or in another dtype, as ``Tensor.to``."""
         tensors = self.points, self.clean, self.frames, self.second_fundamental_form
-        return Sample(*(tensor.to(*args) for tensor in tensors), reach=self.reach)  # type: ignore
+        points, clean, frames, form = (tensor.to(*args) for tensor in tensors)
+        return Sample(points, clean, frames, form, self.reach)
 
     def lift(self, ambient: int, *, seed: int = 0) -> "Sample":
         """The sample in R^ambient, through a random isometry."""

@@ -107,7 +107,7 @@ def klein_bottle(n: int, *, seed: int = 0, dtype: DType = None) -> Sample:
 
 
 def so3(n: int, *, seed: int = 0, dtype: DType = None) -> Sample:
-    """The 3 x 3 rotation matrices in R^9. Every geodesic is a circle of radius sqrt(2), the reach."""
+    """Rotation matrices in R^9. Every geodesic is a circle of radius sqrt(2), the reach."""
 
     def chart(quaternions: Tensor) -> Tensor:
         real, axis = unit(quaternions)[:, :, None].split([1, 3], 1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchmanifold._math import chunks, product_dtype, resident
+from torchmanifold._math import chunks, product_dtype, resident, squared_norms
 from torchmanifold.fit.eigen import eigh
 from torchmanifold.fit.monomials import coefficient_count
 from torchmanifold.fit.patch import Model, Patch
@@ -104,7 +104,7 @@ class _Batched:
         return torch.where(mask, a, b).to(self.dtype)
 
     def squared_norms(self, rows: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(rows, dim=-1, keepdim=True).square()
+        return squared_norms(rows)[..., None]
 
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
         return a.mT @ b

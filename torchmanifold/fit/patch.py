@@ -13,7 +13,7 @@ from torchmanifold.fit.algebra import Algebra, Matrix
 
 # Below this mean curvature, in units of the radius, a patch has no convex side to point at.
 _FLAT = 3e-5
-# A neighbourhood must spread this many rounding steps of its coordinates in every tangent direction.
+# A neighbourhood must spread this many rounding steps of its coordinates along every tangent.
 ROUNDING_MARGIN = 4
 
 
@@ -91,14 +91,14 @@ class Patch:
 
     def _fit_heights(self) -> None:
         """Least squares for the heights above the PCA plane, constant and slopes included."""
-        xp, (_, dim, degree, wide) = self._xp, self._model
+        xp, dim = self._xp, self._model.dim
         # Centred coordinates of unit variance keep the normal equations fit for float32.
         self._spreads = xp.sqrt(self._spectrum[..., :dim])
         along = self._centred @ self._axes.mT
         stretch = self._unit / self._spreads
         self._design = self._monomials(along * stretch)
         self._at_point = self._monomials(-(self._centre @ self._axes.mT) * stretch)
-        if wide:
+        if self._model.wide:
             self._heights = self._centred - along @ self._axes
         else:
             self._heights = self._centred @ self._normal_axes.mT

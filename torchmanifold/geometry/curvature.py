@@ -88,7 +88,7 @@ def steepest_direction(form: Tensor, normals: Tensor | None, backend: str) -> Te
 
 
 def following_maximum(form: Tensor, u: Tensor) -> Tensor:
-    """The steepest direction ``u`` with its gradient, from the condition that it stays a maximum."""
+    """The steepest direction ``u`` with the gradient that keeps it a maximum."""
     partial = (form * u[:, :, None, None]).sum(1)
     bend = (partial * u[:, :, None]).sum(1, keepdim=True)
     pull = (partial * bend).sum(2, keepdim=True)

@@ -165,7 +165,7 @@ class Geometry:
 
     @property
     def tangent_error(self) -> Tensor:
-        """``(..., N)`` standard error of the tangent space, as the norm of its angles in radians."""
+        """``(..., N)`` standard error of the tangent space, as a norm of angles in radians."""
         return self._error(self._fit["tilt_gain"], 1)
 
     @property
@@ -201,11 +201,13 @@ class Geometry:
         return self._result(error.where(self._fit["freedom"] > _LEAST_FREEDOM, torch.inf))
 
     def _by_row(self, values: Tensor) -> Tensor:
-        return values.contiguous().index_select(0, self._arranged.of_row)
+        if values.stride(0) == 1:  # fused fits put points last, where gathering rows is slow
+            values = values.contiguous()
+        return values.index_select(0, self._arranged.of_row)
 
     def _result(self, values: Tensor) -> Tensor:
-        valid = self._fit["valid"].view(-1, *[1] * (values.ndim - 1))
-        return self._cloud.per_row(self._by_row(values.where(valid, torch.nan)))
+        invalid = ~self._by_row(self._fit["valid"]).view(-1, *[1] * (values.ndim - 1))
+        return self._cloud.per_row(self._by_row(values).masked_fill_(invalid, torch.nan))
 
     def _vectors(self, vectors: Array, name: str, *widths: int) -> Tensor:
         """One vector for each row, 0 where the row is invalid."""

@@ -62,7 +62,7 @@ def soft_reach(
     check_softness(temperature, roughness)
     with full_precision(cloud.points.device):
         sites = arrange(cloud).sites
-        fields = ("frames", "form", "offset", "radius", "misfit")
+        fields: tuple[str, ...] = ("frames", "form", "offset", "radius", "misfit")
         fields += ("normal",) if cloud.ambient == dim + 1 else ()
         fit = fit_at(sites, sites, dim, k, degree, fields)
         mass = _masses(sites, fit, dim)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchmanifold._math import chunks, product_dtype
+from torchmanifold._math import chunks, product_dtype, squared_norms
 from torchmanifold.search.pairs import PairTest, pair_curvature, split_chords
 from torchmanifold.search.sites import Layout, Sites, compact
 
@@ -126,7 +126,7 @@ def _distances(queries: Tensor, points: Tensor, candidates: Tensor) -> Tensor:
     distances = points.new_empty(candidates.shape)
     for rows in chunks(candidates, candidates.shape[1] * points.shape[1]):
         near = points.index_select(0, candidates[rows].flatten()).view(*candidates[rows].shape, -1)
-        distances[rows] = near.sub_(queries[rows, None]).norm(dim=2)
+        distances[rows] = squared_norms(near.sub_(queries[rows, None])).sqrt()
     return distances
 
 

@@ -42,7 +42,7 @@ def plug_in_bounds(cloud: Cloud, dim: int | None, frames: Tensor) -> Bounds:
     for _ in range(3):  # only their span should matter, down to the last bit
         frames = 1.5 * frames - 0.5 * frames @ (frames.mT @ frames)
 
-    # Between close points, rounding alone makes any ratio. Pick pairs net of it, then report theirs.
+    # Between close points, rounding alone makes any ratio. Choose net of it; report in full.
     zeros = torch.zeros_like(rounding)
     normals = _complement(frames.detach()) if cloud.ambient == dim + 1 else None
     exact = PairTest(frames, normals, zeros)

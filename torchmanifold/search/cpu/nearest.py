@@ -13,20 +13,30 @@ from torch import Tensor
 
 from torchmanifold._kernels.lanes import WIDTH, Lanes, any_of, full_like, load, store, where
 from torchmanifold._kernels.threads import extent, helper, kernel, run_all, spans
+from torchmanifold.search import tiles
 from torchmanifold.search.cpu import tree
 from torchmanifold.search.sites import Sites
+
+_ALWAYS_TREE = 48  # up to this D the walk beats matrix products even if it prunes nothing
+_PILOTS = 4
 
 
 def nearest(sites: Sites, queries: Sites, k: int) -> Tensor:
     points, bounds = sites.points.detach().numpy(), sites.bounds.numpy()
-    axes = extent(points.shape[1])
+    axes, rows = extent(points.shape[1]), len(queries)
     boxes = tree.build(axes, points, int(bounds[-1]))
-    found = np.empty((len(queries), k), np.int32)
+    found = np.empty((rows, k), np.int32)
     asked = queries.points.detach().numpy(), queries.ids.numpy(), queries is sites
-    run_all(
-        lambda span: _search(axes, points, bounds, boxes, *asked, found, *span),
-        spans(len(queries), WIDTH * max(1, 768 // k)),
-    )
+
+    def search(span: tuple[int, int]) -> int:
+        return _search(axes, points, bounds, boxes, *asked, found, *span)
+
+    if len(axes) > _ALWAYS_TREE and rows > WIDTH * _PILOTS:
+        starts = [start for start, _ in spans(rows - WIDTH, WIDTH, _PILOTS)]
+        visited = sum(search((start, start + WIDTH)) for start in starts)
+        if visited > np.diff(bounds)[asked[1][starts]].sum() / 3:
+            return tiles.nearest(sites, queries, k)
+    run_all(search, spans(rows, WIDTH * max(1, 768 // k)))
     return torch.from_numpy(found)
 
 
@@ -117,8 +127,9 @@ def _search(
     found: ndarray,
     start: int,
     stop: int,
-) -> None:
-    k, live = found.shape[1], bounds[-1]
+) -> int:
+    """Returns how many sites the groups measured their distance to."""
+    k, live, visited = found.shape[1], bounds[-1], 0
     loose = k + k // 4 + 2
     room = min(2 * WIDTH * loose, live) + 4 * tree.LEAF
     squared, candidates = np.empty((room, WIDTH), points.dtype), np.empty(room, np.int32)
@@ -137,6 +148,7 @@ def _search(
                 if high - low > tree.LEAF:
                     node, trail = tree.descend(axes, boxes, node, trail, group)
                     continue
+                visited += tree.LEAF
                 for site in range(low, min(high, live)):
                     distance = tree.squared_distance(axes, points, site, group)
                     distance = where((first <= site) & (site < last), distance, np.inf)
@@ -153,3 +165,4 @@ def _search(
         _mark(squared, listed, bound, ties, marks)
         for lane in range(min(WIDTH, stop - base)):
             _collect(marks, lane, candidates, listed, found[base + lane])
+    return visited

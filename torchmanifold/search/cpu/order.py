@@ -124,9 +124,10 @@ def _select(keys: ndarray, start: int, stop: int, middle: int) -> None:
             key = keys[slot]
             keys[slot], keys[boundary] = keys[boundary], key
             boundary += np.uint64(key < pivot)
-        start, stop = (
-            (start, np.int64(boundary)) if boundary > middle else (np.int64(boundary), stop)
-        )
+        if boundary > middle:
+            stop = int(np.int64(boundary))
+        else:
+            start = int(np.int64(boundary))
 
 
 @kernel

@@ -1,0 +1,74 @@
+"""Measure the errors that docs/accuracy.md reports: python benchmarks/accuracy.py."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import peers
+import torch
+from torch import Tensor
+
+import torchmanifold as tm
+from torchmanifold import datasets as ds
+
+SEEDS = (101, 102, 103)
+SHAPES: dict[str, Callable[..., ds.Sample]] = {
+    "Ellipse": partial(ds.ellipsoid, 8000, (2.0, 1.0)),
+    "Dumbbell": partial(ds.dumbbell, 8000),
+    "Trefoil": partial(ds.trefoil, 8000),
+    "Sphere": partial(ds.sphere, 8000),
+    "Ellipsoid": partial(ds.ellipsoid, 8000),
+    "Torus": partial(ds.torus, 8000),
+    "Torus with a tight hole": partial(ds.torus, 8000, major=1.0),
+    "Swiss roll": partial(ds.swiss_roll, 8000),
+    "Bumped sphere": partial(ds.bumped_sphere, 8000),
+    "Klein bottle": partial(ds.klein_bottle, 8000),
+    "Clifford torus in R^32": lambda seed: ds.clifford_torus(8000, seed=seed).lift(32),
+    "3-sphere": partial(ds.sphere, 16000, 3),
+    "3-ellipsoid": partial(ds.ellipsoid, 64000, (1.3, 1.2, 1.0, 0.9)),
+    "SO(3)": partial(ds.so3, 16000),
+}
+
+
+def errors(sample: ds.Sample) -> Tensor:
+    """Relative RMS error of II, and relative error of the reach, with default arguments."""
+    g = tm.estimate_geometry(sample.points)
+    exact = sample.form_in(g.frames)
+    reach = tm.estimate_reach(sample.points).value / sample.reach - 1
+    return torch.stack([(g.second_fundamental_form - exact).norm() / exact.norm(), reach])
+
+
+def shapes() -> None:
+    print("| Shape | Points | Clean: II | Reach | Noisy: II | Reach |\n|---|---|---|---|---|---|")
+    for name, make in SHAPES.items():
+        clean = [make(seed=seed) for seed in SEEDS]
+        noisy = [s.with_gaussian_noise(0.01 * s.reach, seed=i) for i, s in enumerate(clean)]
+        cells = []
+        for samples in (clean, noisy):
+            table = torch.stack([errors(sample) for sample in samples])
+            form, reach = table.gather(0, table.abs().argmax(0, keepdim=True))[0]
+            cells += [f"{form:.2%}", f"{reach:+.2%}"]
+        print(f"| {name} | {len(clean[0].points):,} | {' | '.join(cells)} |", flush=True)
+
+
+def bunny() -> None:
+    points = tm.read_points(Path(os.environ["TORCHMANIFOLD_DATA"]) / "bun000.ply")
+    theirs = torch.from_numpy(peers.open3d_normals(points.numpy(), 24))
+    near = points[tm.knn(points, 24).indices]
+    near = near - near.mean(1, keepdim=True)
+    contenders = {
+        "degree 1": tm.estimate_normals(points, k=24, degree=1),
+        "our neighbours with equal weights": torch.linalg.eigh(near.mT @ near)[1][..., 0],
+    }
+    for name, normals in contenders.items():
+        angles = torch.linalg.cross(normals, theirs).norm(dim=1).clamp_max(1).asin().rad2deg()
+        median, tail = angles.median(), angles.quantile(0.99)
+        print(f"bun000.ply, {name} against Open3D: median {median:.2g}, 99% {tail:.2g} degrees")
+
+
+if __name__ == "__main__":
+    shapes()
+    if "TORCHMANIFOLD_DATA" in os.environ and find_spec("open3d"):
+        bunny()
