@@ -37,6 +37,7 @@ def ball(tmp_path):
         MESH,
         "\ufeff" + MESH.replace("\n", "\r\n"),
         MESH.replace("\n", "\n\n"),
+        MESH.replace("\n", "\r"),
         MESH.replace(" ", "\t"),
         PLAIN.upper(),
         PLAIN.rstrip(),

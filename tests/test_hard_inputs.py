@@ -93,6 +93,12 @@ def test_one_far_outlier_changes_nothing_else(ball):
         )
 
 
+def test_one_far_outlier_barely_moves_the_reach(ball):
+    for distance in (30, 1e3, 1e30):
+        spoilt = torch.cat([ball, ball.new_tensor([[distance, distance / 3, 0]])])
+        assert_close(per_cloud(spoilt), per_cloud(ball), atol=0, rtol=0.05)
+
+
 def test_duplicates(device):
     circle = ds.sphere(200, 1).points.to(device).repeat(40, 1)
     g = tm.estimate_geometry(circle, 1, k=16)

@@ -119,7 +119,8 @@ def _climb(sites: Sites, probes: Sites, dim: int, degree: int, target: Target) -
     gain_of = _tilt_gain if target == "tangents" or degree == 1 else _form_gain
     gap_between = _tangent_gap if gain_of is _tilt_gain else _form_gap
     codimension = sites.points.shape[1] - dim
-    rounding = segments.largest(probes, rounding_variance(probes.points)).double() / 4
+    everywhere = torch.ones_like(probes.ids, dtype=torch.bool)
+    rounding = segments.median(probes, rounding_variance(probes.points), everywhere).double() / 4
     lowest, chosen, top = (torch.full_like(sizes, fill) for fill in (-1, -1, 0))
     spanning = torch.full_like(sizes, -1)
     fits: list[Fit] = []
@@ -142,7 +143,7 @@ def _climb(sites: Sites, probes: Sites, dim: int, degree: int, target: Target) -
         noises.append(torch.maximum(segments.median(probes, variance, valid), rounding))
         errors.append(segments.mean(probes, (variance * gain_of(fit)).sqrt(), valid))
 
-        share_valid = segments.mean(probes, valid.double(), torch.ones_like(valid))
+        share_valid = segments.mean(probes, valid.double(), everywhere)
         spanning[(spanning < 0) & (share_valid > 0)] = step
         thickness = safe_divide(variance, fit["eigenvalues"][:, :dim].mean(1)).sqrt()
         thin = (share_valid > 0.5) & (segments.median(probes, thickness, valid) < _THIN)

@@ -17,6 +17,7 @@ from torchmanifold.search import PairTest, Sites, arrange, partners, split_chord
 
 _FLAT = 1e-6  # the squared curvature of a flat cloud of unit size: its soft reach is 1000
 _MASS_STEP = 0.1  # in log mass
+_HEAVIEST = 100  # times the typical mass: a far outlier must not outweigh the cloud
 
 
 def soft_reach(
@@ -102,9 +103,10 @@ def _masses(sites: Sites, fit: Fit, dim: int) -> Tensor:
     An optimiser that sees the masses' gradient thins the tight spots instead of opening them.
     Rounded to steps of 10%, they have none, and the gradient that remains is exact.
     """
-    radii = fit["radius"]
-    relative = safe_divide(radii, segments.spread(sites, segments.largest(sites, radii)))
-    mass = (dim / _MASS_STEP * relative.log()).round_().mul_(_MASS_STEP).exp_()
+    valid, logs = fit["valid"], dim * fit["radius"].log()
+    logs = logs - segments.spread(sites, segments.mean(sites, logs, valid))
+    steps = (logs.clamp_max(math.log(_HEAVIEST)) / _MASS_STEP).round()
+    mass = (steps * _MASS_STEP).exp().where(valid, 0)
     return safe_divide(mass, segments.spread(sites, segments.total(sites, mass)))
 
 

@@ -34,7 +34,7 @@ def read(path: Path) -> Table:
             return Table(np.empty((0, 3)), {})
         scalars = [name for name, kind in vertex["properties"].items() if "$LIST" not in kind]
         columns = {name: np.asarray(vertex["data"][name]).reshape(-1) for name in scalars}
-    except (ValueError, KeyError, IndexError, TypeError) as error:
+    except Exception as error:  # trimesh has no error type of its own
         raise ValueError("its data is cut short or does not match its header") from error
     if any(len(c) != vertex["length"] or c.dtype == object for c in columns.values()):
         raise ValueError(f"it is cut short of the {vertex['length']:,} vertices in its header")
@@ -43,7 +43,7 @@ def read(path: Path) -> Table:
 
 def _tidied(contents: bytes) -> bytes:
     """The file without the liberties that trimesh would misread."""
-    parts = re.match(rb"(?is)(?:\xef\xbb\xbf)?\s*(ply\s.*?\n\s*end_header[ \t]*\r?\n)", contents)
+    parts = re.match(rb"(?is)(?:\xef\xbb\xbf)?\s*(ply\s.*?[\r\n]\s*end_header[ \t]*(\r?\n|\r))", contents)
     if not parts:
         raise ValueError("it has no header from 'ply' to 'end_header'")
     lines = [line.strip() for line in parts[1].splitlines()]
