@@ -17,7 +17,9 @@ from torchmanifold._cloud import pack
 from torchmanifold._fuse import on_triton
 from torchmanifold.fit import traced
 from torchmanifold.fit.jacobi import jacobi
-from torchmanifold.fit.patch import Model
+from torchmanifold.fit.jet import Borrowed, Model
+from torchmanifold.fit.job import Job
+from torchmanifold.fit.patch import Patch
 from torchmanifold.geometry.result import all_fields
 from torchmanifold.search import PairTest, arrange, cuda
 
@@ -59,10 +61,13 @@ def launch_everything(ambient, dim, dtype, ks, degrees):
     index = torch.zeros(300, 24, dtype=torch.int32)
     for degree in degrees:
         model = Model(ambient, dim, degree, wide=False)
-        programs = [traced.forward(model, all_fields(ambient, dim), dtype)]
-        programs += [traced.backward(model, ("form",), dtype)] if degree == 2 else []
-        for program in programs:
-            on_triton.run(program, sites.points, ones[None], sites.points, index)
+        jobs = [(traced.forward, Job(Patch, model, all_fields(ambient, dim), "triton"))]
+        if degree == 2:
+            for formula in (Patch, Borrowed):
+                jobs += [(traced.backward, Job(formula, model, ("form",), "triton"))]
+        for trace, job in jobs:
+            table = ones.new_ones(300, job.columns)
+            on_triton.run(trace(job, dtype), sites.points, ones[None], table, index)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Scalars that record the arithmetic done with them."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "mul": operator.mul,
     "div": operator.truediv,
     "neg": operator.neg,
+    "sqrt": math.sqrt,
 }
 
 

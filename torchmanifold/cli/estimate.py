@@ -45,7 +45,8 @@ def run(
     cause = "a bottleneck" if reach.is_bottleneck else "curvature"
     verdict = f"set by {cause} at rows {reach.pair.tolist()}" if reach.value.isfinite() else "flat"
     summary = {
-        "points": f"{len(points):,} in R^{points.shape[1]}, {int((~valid).sum()):,} invalid",
+        "points": f"{len(points):,} in R^{points.shape[1]}, {int((~valid).sum()):,} invalid, "
+        f"{int(geometry.outliers.sum()):,} outliers",
         "fit": f"dim {dim}, k {int(geometry.k)}, degree {int(geometry.degree)}",
         "noise": f"{geometry.residuals[valid].median():.3g} (median residual)",
     }
@@ -69,7 +70,7 @@ def _device(name: str | None) -> torch.device:
 
 
 def _fields(geometry: Geometry, hypersurface: bool) -> dict[str, Tensor]:
-    names = ["valid", "frames", "foot_points", "radii", "residuals", "tangent_error"]
+    names = ["valid", "outliers", "frames", "foot_points", "radii", "residuals", "tangent_error"]
     names += ["normals"] if hypersurface else []
     if geometry.degree > 1:
         names += ["second_fundamental_form", "mean_curvature_vector", "max_curvature"]

@@ -3,6 +3,14 @@
 from torchmanifold.fit.eigen import eigh
 from torchmanifold.fit.monomials import coefficient_count, symmetric_pairs
 from torchmanifold.fit.patch import ROUNDING_MARGIN
-from torchmanifold.fit.run import Fit, fit_patches
+from torchmanifold.fit.run import Fit, borrow_patches, fit_patches
 
-__all__ = ["ROUNDING_MARGIN", "Fit", "coefficient_count", "eigh", "fit_patches", "symmetric_pairs"]
+__all__ = [
+    "ROUNDING_MARGIN",
+    "Fit",
+    "borrow_patches",
+    "coefficient_count",
+    "eigh",
+    "fit_patches",
+    "symmetric_pairs",
+]

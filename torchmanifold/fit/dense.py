@@ -1,6 +1,5 @@
 """The patch formula on batched tensors: any device, dimension and degree."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -8,70 +7,60 @@ from torch import Tensor
 
 from torchmanifold._math import chunks, product_dtype, resident, squared_norms
 from torchmanifold.fit.eigen import eigh
+from torchmanifold.fit.jet import Jet
+from torchmanifold.fit.job import Job
 from torchmanifold.fit.monomials import coefficient_count
-from torchmanifold.fit.patch import Model, Patch
 
 
-def forward(
-    model: Model, fields: tuple[str, ...], queries: Tensor, points: Tensor, index: Tensor, on: str
-) -> Tensor:
+def forward(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """``(m, 1 + entries)``: 1 for a valid fit, then each field, which is 0 if it is not."""
-    entries = sum(math.prod(model.shape(field)) for field in fields)
-    results = queries.new_empty(len(queries), 1 + entries)
-    for rows in _chunks(model, index):
-        neighbours = _gather(points, _sources(index[rows]))
-        patch = _patch(model, queries[rows], neighbours, index[rows], on)
-        values = torch.cat([patch.valid[:, 0], _entries(patch, fields)], 1)
-        results[rows] = values.where(patch.valid[:, 0], 0)
+    results = queries.new_empty(len(queries), sum(job.widths))
+    for rows in _chunks(job, index):
+        jet = _jet(job, queries[rows], _gather(table, _sources(index[rows])), index[rows])
+        values = torch.cat([jet.valid[:, 0], _entries(jet, job.fields)], 1)
+        results[rows] = values.masked_fill_(~jet.valid[:, 0], 0)
     return results
 
 
 def backward(
-    model: Model,
-    fields: tuple[str, ...],
-    queries: Tensor,
-    points: Tensor,
-    index: Tensor,
-    gradients: Tensor,
-    on: str,
+    job: Job, queries: Tensor, table: Tensor, index: Tensor, gradients: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of the queries and the points, from the ``(m, entries)`` of the fields."""
-    to_queries, to_points = torch.empty_like(queries), torch.zeros_like(points)
-    for rows in _chunks(model, index):
+    """The gradients of the queries and the table, from the ``(m, entries)`` of the fields."""
+    to_queries, to_table = torch.empty_like(queries), torch.zeros_like(table)
+    for rows in _chunks(job, index):
         sources = _sources(index[rows])
-        inputs = queries[rows].detach().requires_grad_(), _gather(points, sources).requires_grad_()
+        inputs = queries[rows].detach().requires_grad_(), _gather(table, sources).requires_grad_()
         with torch.enable_grad():
-            patch = _patch(model, *inputs, index[rows], on)
-            entries = _entries(patch, fields)
+            jet = _jet(job, *inputs, index[rows])
+            entries = _entries(jet, job.fields)
         own, near = torch.autograd.grad(entries, inputs, gradients[rows].to(entries.dtype))
-        to_queries[rows] = own.where(patch.valid[:, 0], 0)
-        to_points.index_add_(0, sources.flatten(), near.where(patch.valid, 0).flatten(0, 1))
-    return to_queries, to_points
+        to_queries[rows] = own.where(jet.valid[:, 0], 0)
+        to_table.index_add_(0, sources.flatten(), near.where(jet.valid, 0).flatten(0, 1))
+    return to_queries, to_table
 
 
-def _chunks(model: Model, index: Tensor) -> list[slice]:
-    width = max(model.ambient, coefficient_count(model.dim, model.degree))
-    return chunks(index, index.shape[1] * width)
+def _chunks(job: Job, index: Tensor) -> list[slice]:
+    coefficients = coefficient_count(job.model.dim, job.model.degree)
+    return chunks(index, index.shape[1] * max(job.columns, coefficients))
 
 
 def _sources(index: Tensor) -> Tensor:
     return index.where(index >= 0, index[:, :1].clamp_min(0))
 
 
-def _gather(points: Tensor, sources: Tensor) -> Tensor:
-    return points.index_select(0, sources.flatten()).view(*sources.shape, -1)
+def _gather(table: Tensor, sources: Tensor) -> Tensor:
+    return table.index_select(0, sources.flatten()).view(*sources.shape, -1)
 
 
-def _patch(model: Model, queries: Tensor, neighbours: Tensor, index: Tensor, on: str) -> Patch:
+def _jet(job: Job, queries: Tensor, neighbours: Tensor, index: Tensor) -> Jet:
     dtype = product_dtype(queries)
-    algebra = _Batched(queries.dtype, dtype, queries.device, on)
-    return Patch(
-        algebra, model, queries[:, None].to(dtype), neighbours.to(dtype), index[..., None] >= 0
-    )
+    algebra = _Batched(queries.dtype, dtype, queries.device, job.backend)
+    inputs = queries[:, None].to(dtype), neighbours.to(dtype), index[..., None] >= 0
+    return job.formula(algebra, job.model, *inputs)
 
 
-def _entries(patch: Patch, fields: tuple[str, ...]) -> Tensor:
-    return torch.cat([getattr(patch, field).flatten(1) for field in fields], 1)
+def _entries(jet: Jet, fields: tuple[str, ...]) -> Tensor:
+    return torch.cat([getattr(jet, field).flatten(1) for field in fields], 1)
 
 
 class _Batched:

@@ -10,35 +10,35 @@ import torch
 from torchmanifold._fuse.program import Program, schedule
 from torchmanifold._fuse.symbols import Graph, Value, apply, gradients
 from torchmanifold.fit.algebra import Matrix
-from torchmanifold.fit.patch import Model, Patch
+from torchmanifold.fit.job import Job
 
 
 @functools.cache
-def forward(model: Model, fields: tuple[str, ...], dtype: torch.dtype) -> Program:
+def forward(job: Job, dtype: torch.dtype) -> Program:
     """Results: 1 for a valid fit, then the entries of each field, which are 0 if it is not."""
-    trace = _Trace(model, fields, dtype)
+    trace = _Trace(job, dtype)
     return schedule(trace.if_valid([1.0, *trace.outputs]))
 
 
 @functools.cache
-def backward(model: Model, fields: tuple[str, ...], dtype: torch.dtype) -> Program:
+def backward(job: Job, dtype: torch.dtype) -> Program:
     """From the fields' gradients, as extra columns, to the point's and its neighbours'."""
-    trace = _Trace(model, fields, dtype)
-    seeds = [trace.graph.symbol("own", model.ambient + i) for i in range(len(trace.outputs))]
+    trace, ambient = _Trace(job, dtype), job.model.ambient
+    seeds = [trace.graph.symbol("own", ambient + i) for i in range(len(trace.outputs))]
     pulled = gradients(zip(trace.outputs, seeds, strict=True), trace.point + trace.neighbour)
     pulled = trace.if_valid(pulled)
-    return schedule(pulled[: model.ambient], pulled[model.ambient :])
+    return schedule(pulled[:ambient], pulled[ambient:])
 
 
 class _Trace:
-    def __init__(self, model: Model, fields: tuple[str, ...], dtype: torch.dtype) -> None:
+    def __init__(self, job: Job, dtype: torch.dtype) -> None:
         self.graph = graph = Graph()
-        self.point = [graph.symbol("own", axis) for axis in range(model.ambient)]
-        self.neighbour = [graph.symbol("near", axis) for axis in range(model.ambient)]
+        self.point = [graph.symbol("own", axis) for axis in range(job.model.ambient)]
+        self.neighbour = [graph.symbol("near", column) for column in range(job.columns)]
         inputs = map(_row, (self.point, self.neighbour, [graph.symbol("present")]))
-        patch = Patch(_Symbolic(dtype), model, *inputs)
-        self.outputs = [entry for field in fields for entry in getattr(patch, field).flat]
-        self.valid = patch.valid.item()
+        jet = job.formula(_Symbolic(dtype), job.model, *inputs)
+        self.outputs = [entry for field in job.fields for entry in getattr(jet, field).flat]
+        self.valid = jet.valid.item()
 
     def if_valid(self, values: Sequence[Value]) -> list[Value]:
         return [apply("select", self.valid, value, 0.0) for value in values]

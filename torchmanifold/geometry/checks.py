@@ -85,7 +85,7 @@ def check_resolution(sites: Sites, tried: Sites, valid: Tensor, k: int) -> None:
             "converting them."
         )
     vanished = (index >= 0).sum(1) < sites.bounds.diff()[probes.ids].clamp_max(k)
-    vanished |= (radii > 0) & (radii.square() < limits.tiny / limits.eps)
+    vanished |= (radii > 0) & (radii**3 < limits.tiny / limits.eps)
     if (segments.mean(probes, vanished.double(), radii >= 0) > 0.5).any():
         raise ValueError(
             f"The squared distances between these points do not fit {sites.points.dtype}. "

@@ -101,7 +101,7 @@ def following_maximum(form: Tensor, u: Tensor) -> Tensor:
         # The ridge holds the direction still at an umbilic, where every direction is a maximum.
         ridge = 64 * torch.finfo(u.dtype).eps * identity
         response = torch.linalg.solve_ex(stiffness + along + ridge, across)[0]
-        response = safe_divide(response.nan_to_num(0, 0, 0), value)
+        response = (response / value).nan_to_num(0, 0, 0)
     return u + matmul(response, pull - pull.detach())[..., 0]
 
 

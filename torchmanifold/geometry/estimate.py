@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchmanifold._cloud import Array, Cloud, full_precision, pack
+from torchmanifold.geometry.adaptive import fit_at_scale
 from torchmanifold.geometry.checks import (
     check_degree,
     check_dim,
@@ -15,15 +16,10 @@ from torchmanifold.geometry.checks import (
 )
 from torchmanifold.geometry.dimension import resolve_dim
 from torchmanifold.geometry.orientation import check_orient, orient_normals
-from torchmanifold.geometry.patches import fit_at
+from torchmanifold.geometry.patches import Fitter
 from torchmanifold.geometry.result import Geometry, all_fields
-from torchmanifold.geometry.scale import (
-    Target,
-    choose_scale,
-    cloud_sizes,
-    default_degrees,
-    fit_at_scale,
-)
+from torchmanifold.geometry.scale import Target, choose_scale, default_degrees
+from torchmanifold.geometry.survey import survey
 from torchmanifold.search import Arranged, arrange
 
 Orient = str | Array | Sequence[float] | None
@@ -99,9 +95,28 @@ def fixed_geometry(
 def _at_fixed_scale(
     cloud: Cloud, arranged: Arranged, dim: int, k: int, degree: int, fields: tuple[str, ...]
 ) -> Geometry:
-    fit = fit_at(arranged.sites, arranged.sites, dim, k, degree, fields)
+    fit = Fitter(arranged.sites, dim).exact(arranged.sites, k, degree, fields)
     sizes, degrees = (cloud.ids.new_full(cloud.cloud_shape, value) for value in (k, degree))
     return Geometry(dim, sizes, degrees, cloud, arranged, fit, degree > 1)
+
+
+def _at_chosen_scale(
+    cloud: Cloud,
+    arranged: Arranged,
+    dim: int,
+    degree: int | None,
+    fields: tuple[str, ...],
+    target: Target,
+) -> Geometry:
+    sites = arranged.sites
+    degrees = default_degrees(dim) if degree is None else (degree,)
+    degrees = tuple(check_degree(dim, each) for each in degrees)
+    surveyed = survey(sites, dim)
+    scale = choose_scale(surveyed, degrees, target)
+    fit = fit_at_scale(surveyed, scale, sites, surveyed.noisiness, fields, shared=True)
+    fit["outlier"] = (sites.ids < sites.count).index_fill(0, surveyed.positions, False)
+    sizes, chosen = (cloud.per_cloud(part[:-1]) for part in (scale.sizes, scale.degree))
+    return Geometry(dim, sizes, chosen, cloud, arranged, fit, degree != 1)
 
 
 def _estimate(
@@ -112,21 +127,17 @@ def _estimate(
         sites = arranged.sites
         dim = resolve_dim(cloud, sites, dim)
         viewpoints = check_orient(orient, cloud, dim)
+        fixed_k, fixed_degree = fixed_scale(dim, k, degree)
         fields = all_fields(cloud.ambient, dim)
         if target == "tangents":
             fields = ("normal",) if orient is None else ("normal", "offset", "radius")
 
         if k is None:
-            degrees = default_degrees(dim) if degree is None else (degree,)
-            scale = choose_scale(sites, dim, tuple(check_degree(dim, p) for p in degrees), target)
-            fit = fit_at_scale(sites, sites, dim, scale, fields)
-            chosen = (cloud.per_cloud(part[:-1]) for part in (cloud_sizes(scale), scale.degree))
-            geometry = Geometry(dim, next(chosen), next(chosen), cloud, arranged, fit, degree != 1)
+            geometry = _at_chosen_scale(cloud, arranged, dim, degree, fields, target)
         else:
-            geometry = _at_fixed_scale(cloud, arranged, dim, *fixed_scale(dim, k, degree), fields)
-            fit = geometry._fit
-
-        check_resolution(sites, sites, fit["valid"], fixed_scale(dim, k, degree)[0])
+            geometry = _at_fixed_scale(cloud, arranged, dim, fixed_k, fixed_degree, fields)
+        fit = geometry._fit
+        check_resolution(sites, sites, fit["valid"], fixed_k)
         if orient is not None:
             flip = orient_normals(sites, fit, viewpoints)
             fit["normal"] = torch.where(flip[:, None], -fit["normal"], fit["normal"])

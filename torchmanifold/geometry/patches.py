@@ -1,33 +1,116 @@
-"""Search and fit together, at one neighbourhood size or at a size for each point."""
+"""Search and fit together."""
+
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from torchmanifold.fit import Fit, fit_patches
+from torchmanifold._math import safe_divide
+from torchmanifold.fit import Fit, borrow_patches, fit_patches
+from torchmanifold.geometry import segments
 from torchmanifold.search import Sites, nearest
 
 _MOST_INDICES = 2**28  # neighbour indices held at once: 1 GB
+_LEAST_ANCHORS = 500
+_AT_THE_POINT = ("frames", "form", "normal", "offset")  # the other fields describe a whole patch
 
 
-def fit_at(
-    sites: Sites, queries: Sites, dim: int, k: int, degree: int, fields: tuple[str, ...]
-) -> Fit:
-    """Patches through the ``k`` sites nearest each query."""
-    step = _MOST_INDICES // k
-    if len(queries) > step:
-        pieces = torch.arange(len(queries), device=queries.ids.device).split(step)
-        fits = [fit_at(sites, queries.subset(piece), dim, k, degree, fields) for piece in pieces]
-        return {name: torch.cat([fit[name] for fit in fits]) for name in fits[0]}
-    index = nearest(sites, k, queries)
-    return fit_patches(
-        sites.points,
-        index,
-        queries.points,
-        dim=dim,
-        degree=degree,
-        fields=fields,
-        backend=sites.backend,
-    )
+class Fitter:
+    """Fits patches of one dimension through a set of sites."""
+
+    def __init__(self, sites: Sites, dim: int) -> None:
+        self.sites, self.dim = sites, dim
+        # Patches that cover each point. Enough that a point is well inside its nearest anchor's.
+        self._overlap = 40 * 3 ** min(max(dim - 2, 0), 8)
+
+    def sample(self, counts: Tensor) -> Tensor:
+        """Positions of that many sites of each cloud, spread evenly."""
+        everything = bool((counts >= self.sites.sizes).all())
+        return segments.sample(self.sites, counts, None if everything else self._order)
+
+    def anchors(self, k: Tensor | int) -> Tensor:
+        """Positions of enough sites that their patches of ``k`` points overlap well."""
+        return self.sample((self._overlap * self.sites.sizes // k).clamp_min(_LEAST_ANCHORS))
+
+    def exact(
+        self,
+        queries: Sites,
+        k: int,
+        degree: int,
+        fields: tuple[str, ...],
+        own: Tensor | None = None,
+    ) -> Fit:
+        """Patches through the ``k`` sites nearest each query, less the site at its ``own``."""
+        step = _MOST_INDICES // k
+        if len(queries) > step:
+            fits = [
+                self.exact(
+                    queries.subset(rows), k, degree, fields, own if own is None else own[rows]
+                )
+                for rows in torch.arange(len(queries), device=queries.ids.device).split(step)
+            ]
+            return {name: torch.cat([fit[name] for fit in fits]) for name in fits[0]}
+        index = nearest(self.sites, k, queries)
+        if own is not None:
+            index.masked_fill_(index == own[:, None], -1)
+            index[:, :2] = index[:, :2].where(index[:, :1] >= 0, index[:, :2].flip(1))
+        return self.through(index, queries, degree, fields)
+
+    def through(self, index: Tensor, queries: Sites, degree: int, fields: tuple[str, ...]) -> Fit:
+        """Patches through given neighbours."""
+        return fit_patches(
+            self.sites.points,
+            index,
+            queries.points,
+            dim=self.dim,
+            degree=degree,
+            fields=fields,
+            backend=self.sites.backend,
+        )
+
+    def shared(
+        self,
+        queries: Sites,
+        k: int,
+        degree: int,
+        fields: tuple[str, ...],
+        own: Tensor | None = None,
+    ) -> Fit:
+        """The same at a cost that does not grow with ``k``.
+
+        Wide patches overlap, so they are fitted at anchors, and each query reads its nearest.
+        """
+        if k <= 2.5 * self._overlap:
+            return self.exact(queries, k, degree, fields, own)
+        anchors = self.anchors(k)
+        lenders = nearest(self.sites.subset(anchors), 1, queries)[:, 0]
+        needed = torch.zeros_like(anchors, dtype=torch.bool).index_fill_(0, lenders.long(), True)
+        anchors, lenders = anchors[needed], (needed.cumsum(0) - 1)[lenders]
+        whole = ("polynomial", *(name for name in fields if name not in _AT_THE_POINT))
+        lent = self.exact(
+            self.sites.subset(anchors), k, degree, whole, own if own is None else anchors
+        )
+        local = tuple(name for name in fields if name in _AT_THE_POINT)
+        fit = borrow_patches(
+            lent["polynomial"],
+            lenders,
+            queries.points,
+            k=k,
+            dim=self.dim,
+            degree=degree,
+            fields=local,
+            backend=self.sites.backend,
+        )
+        return fit | {name: lent[name][lenders] for name in whole[1:]}
+
+    @cached_property
+    def _order(self) -> Tensor:
+        return segments.shuffled(self.sites)
+
+
+def thickness(fit: Fit, dim: int) -> Tensor:
+    """The noise over the spread along the tangents. Near 1, a patch is a ball of noise."""
+    return safe_divide(noise_variance(fit), fit["eigenvalues"][:, :dim].mean(1)).sqrt()
 
 
 def noise_variance(fit: Fit) -> Tensor:

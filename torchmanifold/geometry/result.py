@@ -53,6 +53,15 @@ class Geometry:
         return self._cloud.per_row(self._by_row(self._fit["valid"]))
 
     @property
+    def outliers(self) -> Tensor:
+        """``(..., N)``: the points that an automatic ``k`` left out of every fit.
+
+        Their results describe the manifold near them.
+        """
+        flags = self._fit.get("outlier", torch.zeros_like(self._fit["valid"]))
+        return self._cloud.per_row(self._by_row(flags))
+
+    @property
     def frames(self) -> Tensor:
         """``(..., N, D, d)`` orthonormal columns that span the tangent space."""
         return self._result(self._fit["frames"])

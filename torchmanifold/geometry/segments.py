@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchmanifold._math import safe_divide
+from torchmanifold._math import safe_divide, squared_norms
 from torchmanifold.search import Sites
 
 
@@ -37,6 +37,8 @@ def spread(sites: Sites, values: Tensor) -> Tensor:
 
 def ranking(sites: Sites, values: Tensor) -> Tensor:
     """The sites cloud by cloud, each cloud's in ascending order of ``values``."""
+    if sites.count == 1:
+        return values.detach().where(sites.ids == 0, torch.inf).argsort(stable=True)
     order = values.detach().argsort(stable=True)
     return order[sites.ids[order].argsort(stable=True)]
 
@@ -46,26 +48,35 @@ def median(sites: Sites, values: Tensor, counted: Tensor) -> Tensor:
     counts = total(sites, counted.long())
     if not len(values):
         return counts.to(values.dtype)
+    if sites.count == 1 and counts[0]:  # selecting is much faster than sorting
+        return torch.stack([-(-values[counted]).median(), values.new_zeros(())])
     order = ranking(sites, values.where(counted, torch.inf))
     middle = (sites.bounds[:-1] + counts // 2).clamp_max(len(values) - 1)
     return values[order[middle]].where(counts > 0, 0)
 
 
-def sample(sites: Sites, counts: Tensor) -> Tensor:
+def shuffled(sites: Sites) -> Tensor:
+    """The sites of each cloud by their distance from its centroid.
+
+    Even steps through that order are as good as a random draw, but do not change when the cloud
+    is shuffled, moved or scaled.
+    """
+    points = sites.points.detach().double()
+    centres = total(sites, points) / sites.bounds.diff().clamp_min(1)[:, None]
+    return ranking(sites, squared_norms(points - spread(sites, centres)))
+
+
+def sample(sites: Sites, counts: Tensor, order: Tensor | None = None) -> Tensor:
     """Ascending positions of ``counts`` sites from each cloud, or of all that it has.
 
-    They are spaced evenly by their distance from the centroid. That is as good as a random draw,
-    but does not change when the cloud is shuffled, moved or scaled.
+    ``order`` saves computing :func:`shuffled` again.
     """
     sizes = sites.sizes
     counts = torch.minimum(counts, sizes)
     if counts.equal(sizes):
         return torch.arange(int(sites.bounds[-1]), device=sizes.device)
-    points = sites.points.detach().double()
-    centres = total(sites, points) / sites.bounds.diff().clamp_min(1)[:, None]
-    order = ranking(sites, (points - spread(sites, centres)).norm(dim=1))
+    order = shuffled(sites) if order is None else order
     ids = torch.repeat_interleave(counts)
     draws = torch.arange(len(ids), device=ids.device) - (counts.cumsum(0) - counts)[ids]
-    return (
-        order[sites.bounds[ids] + (2 * draws + 1) * sizes[ids] // (2 * counts[ids])].sort().values
-    )
+    steps = (2 * draws + 1) * sizes[ids] // (2 * counts[ids])
+    return order[sites.bounds[ids] + steps].sort().values

@@ -12,7 +12,7 @@ from torchmanifold.fit import Fit
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.checks import check_dim, check_shape, fixed_scale
 from torchmanifold.geometry.curvature import max_curvature
-from torchmanifold.geometry.patches import fit_at
+from torchmanifold.geometry.patches import Fitter
 from torchmanifold.search import PairTest, Sites, arrange, partners, split_chords
 
 _FLAT = 1e-6  # the squared curvature of a flat cloud of unit size: its soft reach is 1000
@@ -65,7 +65,7 @@ def soft_reach(
         sites = arrange(cloud).sites
         fields: tuple[str, ...] = ("frames", "form", "offset", "radius", "misfit")
         fields += ("normal",) if cloud.ambient == dim + 1 else ()
-        fit = fit_at(sites, sites, dim, k, degree, fields)
+        fit = Fitter(sites, dim).exact(sites, k, degree, fields)
         mass = _masses(sites, fit, dim)
         centre = segments.total(sites, mass[:, None] * sites.points)
         arms = (sites.points - segments.spread(sites, centre)).where(fit["valid"][:, None], 0)

@@ -37,13 +37,17 @@ def read(path: Path) -> Table:
     except Exception as error:  # trimesh has no error type of its own
         raise ValueError("its data is cut short or does not match its header") from error
     if any(len(c) != vertex["length"] or c.dtype == object for c in columns.values()):
-        raise ValueError(f"it is cut short of the {vertex['length']:,} vertices in its header")
+        raise ValueError(
+            f"it is cut short or does not match the {vertex['length']:,} vertices in its header"
+        )
     return Table(np.stack([columns.pop(axis) for axis in "xyz"], 1), columns, loaded.get("faces"))
 
 
 def _tidied(contents: bytes) -> bytes:
     """The file without the liberties that trimesh would misread."""
-    parts = re.match(rb"(?is)(?:\xef\xbb\xbf)?\s*(ply\s.*?[\r\n]\s*end_header[ \t]*(\r?\n|\r))", contents)
+    parts = re.match(
+        rb"(?is)(?:\xef\xbb\xbf)?\s*(ply\s.*?[\r\n]\s*end_header[ \t]*(\r?\n|\r))", contents
+    )
     if not parts:
         raise ValueError("it has no header from 'ply' to 'end_header'")
     lines = [line.strip() for line in parts[1].splitlines()]

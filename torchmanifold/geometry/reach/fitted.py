@@ -9,6 +9,7 @@ from torchmanifold._cloud import Cloud
 from torchmanifold._math import matmul
 from torchmanifold.fit import Fit, coefficient_count, symmetric_pairs
 from torchmanifold.geometry import segments
+from torchmanifold.geometry.adaptive import fit_at_scale
 from torchmanifold.geometry.checks import (
     check_degree,
     check_resolution,
@@ -16,16 +17,11 @@ from torchmanifold.geometry.checks import (
 )
 from torchmanifold.geometry.curvature import evaluate, following_maximum, steepest_direction
 from torchmanifold.geometry.dimension import resolve_dim
-from torchmanifold.geometry.patches import fit_at, noise_variance, rounding_variance
+from torchmanifold.geometry.ladder import has_room
+from torchmanifold.geometry.patches import noise_variance, rounding_variance
 from torchmanifold.geometry.reach.result import Bounds, facing_bound
-from torchmanifold.geometry.scale import (
-    choose_scale,
-    cloud_sizes,
-    default_degrees,
-    fit_at_scale,
-    has_room,
-    where_better,
-)
+from torchmanifold.geometry.scale import Probes, climb, default_degrees
+from torchmanifold.geometry.survey import survey
 from torchmanifold.search import (
     PairTest,
     Sites,
@@ -36,8 +32,6 @@ from torchmanifold.search import (
 )
 
 _MARGIN = 3.0  # standard errors: the largest of many noisy curvatures is otherwise far too high
-_OVERLAP = 40  # patches that cover each point
-_LEAST_ANCHORS = 500
 _POLISHED = 256  # the tightest points of each cloud get an exact search for their partner
 
 
@@ -86,21 +80,30 @@ def _fit_anchors(sites: Sites, dim: int, k: int | None) -> tuple[Tensor, Fit, Te
     )
     highest = check_degree(dim, default_degrees(dim)[-1])
 
-    def anchors_for(sizes: Tensor | int) -> Tensor:
-        return segments.sample(sites, (_OVERLAP * sites.sizes // sizes).clamp_min(_LEAST_ANCHORS))
+    surveyed = survey(sites, dim)
+    fitter = surveyed.inliers
 
     if k is not None:
         k, degree = fixed_scale(dim, k, None)
         degree = highest if k > 1.5 * coefficient_count(dim, highest) else degree
-        chosen, degrees = anchors_for(k), torch.full_like(sites.sizes, degree)
-        fit = fit_at(sites, sites.subset(chosen), dim, k, degree, fields + extra)
-        return chosen, fit, degrees, degrees > 0
-    scale = choose_scale(sites, dim, (highest,), "curvature")
-    cramped = ~(has_room(sites, dim, highest) & scale.resolved)
+        chosen, degrees = (
+            surveyed.positions[fitter.anchors(k)],
+            torch.full_like(sites.sizes, degree),
+        )
+        return (
+            chosen,
+            fitter.exact(sites.subset(chosen), k, degree, fields + extra),
+            degrees,
+            degrees > 0,
+        )
+    probes = Probes(surveyed)
+    scale = climb(probes, highest, "curvature")
+    cramped = ~(has_room(fitter.sites, dim, highest) & scale.resolved)
     if highest > 2 and cramped[:-1].any():
-        scale = where_better(cramped, choose_scale(sites, dim, (2,), "curvature"), scale)
-    chosen = anchors_for(cloud_sizes(scale)[:-1])
-    fit = fit_at_scale(sites, sites.subset(chosen), dim, scale, fields + extra)
+        scale = climb(probes, 2, "curvature").where(cramped, scale)
+    chosen = surveyed.positions[fitter.anchors(scale.sizes[:-1])]
+    anchors, noisiness = sites.subset(chosen), surveyed.noisiness[chosen]
+    fit = fit_at_scale(surveyed, scale, anchors, noisiness, fields + extra, shared=False)
     return chosen, fit, scale.degree, scale.resolved[:-1]
 
 

@@ -1,0 +1,72 @@
+"""Fit at each cloud's chosen scale, and adapt it point by point."""
+
+import torch
+from torch import Tensor
+
+from torchmanifold._math import safe_divide
+from torchmanifold.fit import Fit
+from torchmanifold.geometry.ladder import THIN, Scale, size_at
+from torchmanifold.geometry.patches import noise_variance, thickness
+from torchmanifold.geometry.survey import Survey
+from torchmanifold.search import Sites
+
+_LOCAL_SLACK = 2.0  # the survey measures the local noise to about this factor
+_NOISIER = 4.0  # times the cloud's variance
+_GROWTH = 8  # rungs that a point may climb above its cloud's
+
+
+def fit_at_scale(
+    survey: Survey,
+    scale: Scale,
+    queries: Sites,
+    noisiness: Tensor,
+    fields: tuple[str, ...],
+    *,
+    shared: bool,
+) -> Fit:
+    """Patches through the inliers, at each cloud's scale.
+
+    A point steps down while its residuals are too large for the noise. It steps up while its
+    neighbours do not determine a patch, or make a ball of noise.
+    """
+    fitter = survey.inliers
+    fit_with = fitter.shared if shared else fitter.exact
+    fields = tuple(dict.fromkeys((*fields, "radius", "eigenvalues", "misfit", "freedom")))
+    degrees, start, lowest, noise = (part[queries.ids] for part in scale[:4])
+    rungs, pending = start.clone(), scale.spans[queries.ids]
+    # Starting from an empty sum keeps the result in the graph even if no point gets a fit.
+    blank = fitter.exact(queries.subset(queries.ids[:0]), 2, 1, fields)
+    fit = {
+        name: part.sum(0).to(part).expand(len(queries), *part.shape[1:])
+        for name, part in blank.items()
+    }
+    available = fitter.sites.bounds.diff()[queries.ids]
+    while pending.any():
+        degree = int(degrees[pending][0])
+        rung = int(rungs[pending & (degrees == degree)].max())
+        chosen = (pending & (degrees == degree) & (rungs == rung)).nonzero()[:, 0]
+        everyone = len(chosen) == len(queries)
+        trial = fit_with(
+            queries if everyone else queries.subset(chosen), size_at(rung), degree, fields
+        )
+        valid = trial["valid"]
+        if everyone and valid.all():
+            fit = trial
+        else:
+            fit = {
+                name: part.index_put((chosen[valid],), trial[name][valid])
+                for name, part in fit.items()
+            }
+
+        trial = {name: part.detach() for name, part in trial.items()}
+        allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
+        allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise * noisiness)[chosen])
+        down = valid & (noise_variance(trial) > allowed)
+        noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
+        up = ~valid | (~down & noisier & (thickness(trial, fitter.dim) > THIN))
+        down &= (lowest[chosen] < rung) & (rung <= start[chosen])
+        up &= (start[chosen] <= rung) & (rung < start[chosen] + _GROWTH)
+        up &= size_at(rung) < available[chosen]
+        rungs[chosen] += 2 * up.long() - down.long()
+        pending[chosen] = up | down
+    return fit

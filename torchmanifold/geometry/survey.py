@@ -1,0 +1,133 @@
+"""A first look at a cloud: the noise around each point, and which points are outliers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmanifold._math import chunks, safe_divide, squared_norms
+from torchmanifold.fit import coefficient_count
+from torchmanifold.geometry import segments
+from torchmanifold.geometry.ladder import LARGEST_K
+from torchmanifold.geometry.patches import Fitter, noise_variance, rounding_variance, thickness
+from torchmanifold.search import Sites, nearest
+
+_THIN = 0.35
+_OUTLYING = 5.0  # standard deviations
+_ALOOF = 0.05  # in patch radii: no smooth surface strays this far from its quadric
+_JURY = 16  # neighbourhoods
+_PURGES = 3  # outliers inflate the noise around them, and so hide each other
+_FIELDS = ("offset", "radius", "eigenvalues", "misfit", "foot_gain")
+
+
+class Survey(NamedTuple):
+    inliers: Fitter
+    positions: Tensor  # of the inliers among the sites
+    noisiness: Tensor  # at each site: the noise variance around it over its cloud's median
+
+
+class _Look(NamedTuple):
+    """What each site's patch, fitted without it, says."""
+
+    excess: Tensor  # the noise variance below which the site is an outlier
+    noise: Tensor  # that of the smallest thin patch, or NaN
+    radius: Tensor  # of the first patch, or NaN
+
+
+def survey(sites: Sites, dim: int) -> Survey:
+    """Compare each point with the quadric through its neighbours, fitted without it.
+
+    First every point that stands out from a wide jury is set aside. Then those that fit the noise
+    of their own neighbours return: a sharp edge stays rough without them, and a smooth surface
+    without its outliers does not.
+    """
+    k, live = 4 * coefficient_count(dim, 2), sites.ids < sites.count
+    inlier, watched = live.clone(), live.clone()
+    look = _Look(*sites.points.new_zeros(3, len(sites)))
+    with torch.no_grad():
+        for remaining in reversed(range(_PURGES + 1)):
+            first = remaining == _PURGES
+            fitter = Fitter(sites.subset(inlier), dim)
+            asked = fitter.sites if first else sites.subset(watched)
+            own = (inlier.cumsum(0) - 1).where(inlier, -1)[watched]
+            for whole, part in zip(look, _look(fitter, asked, own, k), strict=True):
+                whole[watched] = part
+            noise, radius = (
+                segments.median(sites, x, inlier & (x >= 0))[sites.ids] for x in look[1:]
+            )
+
+            # Most points are plainly in order, and need no trial.
+            on_trial = watched & ((look.excess > noise / 2) | (look.radius > 1.5 * radius))
+            guilty = _trial(sites, look, inlier, on_trial, k, _JURY * k if first else k)
+            inlier[watched] = inlier[watched] if remaining else True
+            inlier[on_trial] &= ~guilty
+            if inlier.equal(live):
+                break
+            watched = live & ~inlier
+            around = nearest(sites, 2 * k, sites.subset(watched))
+            watched[around[around >= 0]] = True
+            watched |= live & (look.noise > _OUTLYING**2 * noise)
+    inliers = Fitter(sites.subset(inlier), dim)
+    return Survey(
+        inliers, inlier.nonzero()[:, 0], _noisiness(sites, inliers, look.noise[inlier], k)
+    )
+
+
+def _trial(
+    sites: Sites, look: _Look, inlier: Tensor, on_trial: Tensor, k: int, jury: int
+) -> Tensor:
+    """Whether each point on trial strays from its patch, or is in none of its neighbours'."""
+    jurors, accused, noise = sites.subset(inlier), sites.subset(on_trial), look.noise[inlier]
+    index = nearest(jurors, k, accused)
+    allowed = _medians(noise, index)
+    if jury > k:
+        allowed = torch.minimum(allowed, _medians(noise, nearest(jurors, jury, accused)))
+    # Midway between two sheets, a point may lie on the quadric through both.
+    pair = nearest(jurors, 2, accused)
+    gaps = squared_norms(jurors.points[pair] - accused.points[:, None]).where(pair >= 0, 0).amax(1)
+    radii = _medians(look.radius[inlier], index)
+    return (look.excess[on_trial] > allowed) | ((radii > 0) & (gaps.sqrt() > 1.5 * radii))
+
+
+@torch.no_grad()
+def _noisiness(sites: Sites, inliers: Fitter, noise: Tensor, k: int) -> Tensor:
+    """A median over a wide neighbourhood, of which an edge takes up too little to count."""
+    sizes = inliers.sites.sizes
+    posts = inliers.sites.subset(inliers.sample((2 * sizes // (_JURY * k)).clamp_min(64)))
+    levels = _medians(noise, nearest(inliers.sites, _JURY * k, posts))
+    ratios = safe_divide(levels, segments.median(posts, levels, levels >= 0)[posts.ids])
+    return torch.cat([ratios, ratios.new_zeros(1)])[nearest(posts, 1, sites)[:, 0]]
+
+
+def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
+    """Double each neighbourhood until its patch is thin."""
+    codimension = asked.points.shape[1] - fitter.dim
+    excess = asked.points.new_zeros(len(asked))
+    noise, radius = excess.new_full((2, len(asked)), torch.nan)
+    pending = torch.arange(len(asked), device=own.device)
+    while len(pending):
+        queries = asked if len(pending) == len(asked) else asked.subset(pending)
+        fit = fitter.shared(queries, k, 2, _FIELDS, own[pending])
+        valid, variance = fit["valid"], noise_variance(fit)
+        distance2 = squared_norms(fit["offset"])
+        leeway = 1 + fit["foot_gain"].clamp_max(1)  # lying beyond a boundary is no excuse
+        surprise = distance2 / (codimension * leeway * _OUTLYING**2)
+        # On clean data the residuals are bias, which varies widely from one patch to the next.
+        aloof = distance2 > (_ALOOF * fit["radius"]) ** 2
+        surprise = (surprise - rounding_variance(queries.points)).where(
+            aloof | (surprise > variance), 0
+        )
+        excess[pending] = surprise.where(valid, excess[pending])
+        noise[pending] = variance.where(valid, noise[pending])
+        radius[pending] = fit["radius"].where(valid & radius[pending].isnan(), radius[pending])
+        k *= 2
+        thin = valid & (thickness(fit, fitter.dim) < _THIN)
+        room = 2 * k <= fitter.sites.bounds.diff()[queries.ids]
+        pending = pending[~thin & room & (k <= LARGEST_K)]
+    return _Look(excess, noise, radius)
+
+
+def _medians(values: Tensor, index: Tensor) -> Tensor:
+    padded = torch.cat([values, values.new_full((1,), torch.nan)])
+    parts = [padded[index[rows]].nanmedian(1).values for rows in chunks(index, index.shape[1])]
+    return torch.cat(parts).nan_to_num(0)
