@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,23 +35,32 @@ SHAPES: dict[str, Callable[..., ds.Sample]] = {
 
 def errors(sample: ds.Sample) -> Tensor:
     """Relative RMS error of II, and relative error of the reach, with default arguments."""
-    g = tm.estimate_geometry(sample.points)
-    exact = sample.form_in(g.frames)
+    g, kept = tm.estimate_geometry(sample.points), sample.on_manifold
+    found, exact = g.second_fundamental_form[kept], sample.form_in(g.frames)[kept]
     reach = tm.estimate_reach(sample.points).value / sample.reach - 1
-    return torch.stack([(g.second_fundamental_form - exact).norm() / exact.norm(), reach])
+    return torch.stack([(found - exact).norm() / exact.norm(), reach])
+
+
+def conditions(clean: ds.Sample, seed: int) -> list[ds.Sample]:
+    noisy = clean.with_gaussian_noise(0.01 * clean.reach, seed=seed)
+    x = clean.points[:, :1]
+    ramp = 0.2 + 1.8 * (x - x.min()) / (x.max() - x.min())
+    uneven = replace(clean, points=clean.points + ramp * (noisy.points - clean.points))
+    return [clean, noisy, uneven, noisy.with_clutter(0.05, seed=seed)]
 
 
 def shapes() -> None:
-    print("| Shape | Points | Clean: II | Reach | Noisy: II | Reach |\n|---|---|---|---|---|---|")
+    print(
+        "| Shape | Points | Clean | Noisy | Uneven noise | Noise and outliers |\n"
+        + "|---" * 6
+        + "|"
+    )
     for name, make in SHAPES.items():
-        clean = [make(seed=seed) for seed in SEEDS]
-        noisy = [s.with_gaussian_noise(0.01 * s.reach, seed=i) for i, s in enumerate(clean)]
-        cells = []
-        for samples in (clean, noisy):
-            table = torch.stack([errors(sample) for sample in samples])
-            form, reach = table.gather(0, table.abs().argmax(0, keepdim=True))[0]
-            cells += [f"{form:.2%}", f"{reach:+.2%}"]
-        print(f"| {name} | {len(clean[0].points):,} | {' | '.join(cells)} |", flush=True)
+        runs = [conditions(make(seed=seed), seed) for seed in SEEDS]
+        table = 100 * torch.stack([torch.stack([*map(errors, run)]) for run in runs])
+        worst = table.gather(0, table.abs().argmax(0, keepdim=True))[0]
+        cells = " | ".join(f"{form:.1f} / {reach:+.1f}" for form, reach in worst.tolist())
+        print(f"| {name} | {len(runs[0][0].points):,} | {cells} |", flush=True)
 
 
 def bunny() -> None:

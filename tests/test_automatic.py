@@ -76,3 +76,14 @@ def test_a_shared_patch_is_the_exact_one_at_its_anchor(device, ambient, degree):
     errors = [(f["frames"] @ f["frames"].mT - truth).norm() for f in (shared, exact)]
     assert errors[0] < 1.5 * errors[1]
     assert check(lambda x: fit(x, Fitter.shared)["form"].square().sum(0), points)
+
+
+def test_a_shared_patch_is_never_read_far_outside_itself():
+    angles = torch.cat([0.01 * torch.rand(20000), 0.01 + 6 * torch.rand(30)]).double()
+    sites = arrange(pack(torch.stack([angles.cos(), angles.sin()], 1))).sites
+    sparse = sites.subset(sites.points[:, 0] < 0.9999)
+    shared, exact = (
+        f(Fitter(sites, 1), sparse, 200, 2, ("offset", "radius"))
+        for f in (Fitter.shared, Fitter.exact)
+    )
+    assert (shared["radius"] >= 0.3 * exact["radius"]).all()

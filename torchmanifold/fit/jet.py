@@ -9,6 +9,7 @@ from torchmanifold.fit.algebra import Algebra, Matrix
 
 # Below this mean curvature, in units of the radius, a patch has no convex side to point at.
 _FLAT = 3e-5
+_FARTHEST = 30  # standard deviations of the neighbours: beyond it a polynomial says nothing
 
 
 class Model(NamedTuple):
@@ -134,8 +135,11 @@ class Jet:
     def _in_ambient(self, heights: Matrix) -> Matrix:
         return heights if self._model.wide else heights @ self._normal_axes
 
-    def _all_positive(self, margins: list[Matrix]) -> Matrix:
+    def _is_valid(self, margins: list[Matrix]) -> Matrix:
+        """Whether these margins are positive, and the patch can be read at the point."""
         xp = self._xp
+        offside = xp.squared_norms(self._at_point[..., 1 : self._model.dim + 1])
+        margins = [*margins, _FARTHEST**2 - offside, self._slope_pivots - self._tolerance]
         failures = xp.where(xp.less(0.0, xp.concat(margins, -1)), 0.0, 1.0)
         return xp.less(failures.sum(-1, keepdims=True), 0.5)
 
@@ -169,4 +173,4 @@ class Borrowed(Jet):
         self._unit = 1 / self.radius
         self._correct_slope()
         lent = xp.total(xp.where(present, self.radius, 0.0))
-        self.valid = self._all_positive([lent, self._slope_pivots - self._tolerance])
+        self.valid = self._is_valid([lent])

@@ -94,9 +94,8 @@ class Patch(Jet):
             last - tolerance * first - rounding,
             last * (1 - tolerance) - self._spectrum[..., dim : dim + 1],
             self._pivots - tolerance,
-            self._slope_pivots - tolerance,
         ]
-        return self._all_positive(margins)
+        return self._is_valid(margins)
 
     @cached_property
     def polynomial(self) -> Matrix:

@@ -5,13 +5,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchmanifold._math import safe_divide
+from torchmanifold._math import safe_divide, squared_norms
 from torchmanifold.fit import Fit, borrow_patches, fit_patches
 from torchmanifold.geometry import segments
 from torchmanifold.search import Sites, nearest
 
 _MOST_INDICES = 2**28  # neighbour indices held at once: 1 GB
 _LEAST_ANCHORS = 500
+_COVERED = 0.7  # of a patch's radius
 _AT_THE_POINT = ("frames", "form", "normal", "offset")  # the other fields describe a whole patch
 
 
@@ -86,6 +87,7 @@ class Fitter:
         lenders = nearest(self.sites.subset(anchors), 1, queries)[:, 0]
         needed = torch.zeros_like(anchors, dtype=torch.bool).index_fill_(0, lenders.long(), True)
         anchors, lenders = anchors[needed], (needed.cumsum(0) - 1)[lenders]
+        fields = tuple(dict.fromkeys((*fields, "radius")))
         whole = ("polynomial", *(name for name in fields if name not in _AT_THE_POINT))
         lent = self.exact(
             self.sites.subset(anchors), k, degree, whole, own if own is None else anchors
@@ -101,7 +103,17 @@ class Fitter:
             fields=local,
             backend=self.sites.backend,
         )
-        return fit | {name: lent[name][lenders] for name in whole[1:]}
+        fit |= {name: lent[name][lenders] for name in whole[1:]}
+
+        # Where the density jumps, the nearest anchor's patch may not cover a query.
+        distances2 = squared_norms(queries.points - self.sites.points[anchors[lenders]])
+        stray = lent["valid"][lenders] & (distances2 > (_COVERED * fit["radius"]) ** 2)
+        if not stray.any():
+            return fit
+        alone = self.exact(
+            queries.subset(stray), k, degree, fields, own if own is None else own[stray]
+        )
+        return {name: part.index_put((stray,), alone[name]) for name, part in fit.items()}
 
     @cached_property
     def _order(self) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmanifold._cloud import Array, full_precision, pack
-from torchmanifold._math import safe_divide
+from torchmanifold._math import safe_divide, safe_sqrt
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.checks import check_dim, check_shape, fixed_scale
@@ -115,4 +115,5 @@ def _pair_curvature2(sites: Sites, fit: Fit, feet: Tensor, unit: Tensor) -> Tens
     partner = partners(replace(sites, points=feet), test, fit["valid"], opening=1.0)
     chords = (feet.index_select(0, partner.clamp_min(0)) - feet).where(partner[:, None] >= 0, 0)
     squared, across = split_chords(chords / unit[:, None], fit["frames"])
-    return 4 * safe_divide(safe_divide(across, squared), squared)
+    length = safe_sqrt(squared)
+    return safe_divide(safe_divide(2 * safe_sqrt(across), length), length).square()

@@ -57,7 +57,8 @@ def survey(sites: Sites, dim: int) -> Survey:
             )
 
             # Most points are plainly in order, and need no trial.
-            on_trial = watched & ((look.excess > noise / 2) | (look.radius > 1.5 * radius))
+            lone = (radius > 0) & ~(look.radius < 1.5 * radius)
+            on_trial = watched & ((look.excess > noise / 2) | lone)
             guilty = _trial(sites, look, inlier, on_trial, k, _JURY * k if first else k)
             inlier[watched] = inlier[watched] if remaining else True
             inlier[on_trial] &= ~guilty

@@ -9,10 +9,25 @@ from torchmanifold.geometry.soft import check_softness
 
 
 class _PatchLayer(nn.Module):
+    _fitted: str  # the one field of the fit that it needs
+    _returned: str  # the field of Geometry
+
     def __init__(self, dim: int, *, k: int | None = None, degree: int = 2) -> None:
         super().__init__()
         self.dim = check_dim(dim)
         self.k, self.degree = fixed_scale(self.dim, k, degree)
+
+    def forward(
+        self,
+        points: Tensor,
+        *,
+        mask: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        cloud = pack(points, mask, batch, batch_size)
+        geometry = fixed_geometry(cloud, self.dim, self.k, self.degree, (self._fitted,))
+        return getattr(geometry, self._returned)
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, k={self.k}, degree={self.degree}"
@@ -30,16 +45,7 @@ class TangentProjector(_PatchLayer):
         True
     """
 
-    def forward(
-        self,
-        points: Tensor,
-        *,
-        mask: Tensor | None = None,
-        batch: Tensor | None = None,
-        batch_size: int | None = None,
-    ) -> Tensor:
-        cloud = pack(points, mask, batch, batch_size)
-        return fixed_geometry(cloud, self.dim, self.k, self.degree, ("frames",)).projectors
+    _fitted, _returned = "frames", "projectors"
 
 
 class SecondFundamentalForm(_PatchLayer):
@@ -54,21 +60,11 @@ class SecondFundamentalForm(_PatchLayer):
         tensor(0.2500)
     """
 
+    _fitted, _returned = "form", "second_fundamental_form"
+
     def __init__(self, dim: int, *, k: int | None = None, degree: int = 2) -> None:
         super().__init__(dim, k=k, degree=degree)
         check_curved(self.degree > 1)
-
-    def forward(
-        self,
-        points: Tensor,
-        *,
-        mask: Tensor | None = None,
-        batch: Tensor | None = None,
-        batch_size: int | None = None,
-    ) -> Tensor:
-        cloud = pack(points, mask, batch, batch_size)
-        geometry = fixed_geometry(cloud, self.dim, self.k, self.degree, ("form",))
-        return geometry.second_fundamental_form
 
 
 class SoftReach(nn.Module):

@@ -10,11 +10,7 @@ from torchmanifold._math import matmul
 from torchmanifold.fit import Fit, coefficient_count, symmetric_pairs
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.adaptive import fit_at_scale
-from torchmanifold.geometry.checks import (
-    check_degree,
-    check_resolution,
-    fixed_scale,
-)
+from torchmanifold.geometry.checks import check_degree, check_resolution, fixed_scale
 from torchmanifold.geometry.curvature import evaluate, following_maximum, steepest_direction
 from torchmanifold.geometry.dimension import resolve_dim
 from torchmanifold.geometry.ladder import has_room
@@ -33,15 +29,18 @@ from torchmanifold.search import (
 
 _MARGIN = 3.0  # standard errors: the largest of many noisy curvatures is otherwise far too high
 _POLISHED = 256  # the tightest points of each cloud get an exact search for their partner
+_FIELDS: tuple[str, ...] = ("frames", "form", "offset", "radius", "misfit", "freedom")
+_FIELDS += ("foot_gain", "tilt_gain", "form_covariance")
 
 
 def fitted_bounds(cloud: Cloud, dim: int | None, k: int | None) -> Bounds:
     arranged = arrange(cloud)
     sites = arranged.sites
     dim = resolve_dim(cloud, sites, dim)
-    chosen, fit, degrees, thin = _fit_anchors(sites, dim, k)
+    fixed_k = fixed_scale(dim, k, None)[0]
+    chosen, fit, degrees, thin = _fit_anchors(sites, dim, None if k is None else fixed_k)
     tried, valid = sites.subset(chosen), fit["valid"]
-    check_resolution(sites, tried, valid, fixed_scale(dim, k, None)[0])
+    check_resolution(sites, tried, valid, fixed_k)
     anchors, fit = tried.subset(valid), {name: part[valid] for name, part in fit.items()}
 
     # A fit with few degrees of freedom may look better than it is.
@@ -49,7 +48,7 @@ def fitted_bounds(cloud: Cloud, dim: int | None, k: int | None) -> Bounds:
     typical = segments.median(anchors, variance, fit["valid"])[anchors.ids]
     rounding = rounding_variance(anchors.points)
     variance = torch.maximum(variance * (1 + 4 / fit["freedom"]) ** 2, typical) + rounding
-    relative = variance / fit["radius"].square()
+    relative = variance / fit["radius"] / fit["radius"]  # backward would overflow on the square
     bending = _bending(fit, relative, degrees[anchors.ids], sites.backend)
 
     feet = replace(anchors, points=anchors.points + fit["offset"])
@@ -74,28 +73,16 @@ def _fit_anchors(sites: Sites, dim: int, k: int | None) -> tuple[Tensor, Fit, Te
 
     Degree 4 is used where the data allows, since a parabola fitted to a circle is too curved.
     """
-    fields = ("frames", "form", "offset", "radius", "misfit", "freedom", "foot_gain", "tilt_gain")
-    extra = (
-        ("form_covariance", "normal") if sites.points.shape[1] == dim + 1 else ("form_covariance",)
-    )
+    fields = _FIELDS + (("normal",) if sites.points.shape[1] == dim + 1 else ())
     highest = check_degree(dim, default_degrees(dim)[-1])
-
     surveyed = survey(sites, dim)
     fitter = surveyed.inliers
-
     if k is not None:
-        k, degree = fixed_scale(dim, k, None)
-        degree = highest if k > 1.5 * coefficient_count(dim, highest) else degree
-        chosen, degrees = (
-            surveyed.positions[fitter.anchors(k)],
-            torch.full_like(sites.sizes, degree),
-        )
-        return (
-            chosen,
-            fitter.exact(sites.subset(chosen), k, degree, fields + extra),
-            degrees,
-            degrees > 0,
-        )
+        degree = highest if k > 1.5 * coefficient_count(dim, highest) else 2
+        chosen = surveyed.positions[fitter.anchors(k)]
+        degrees = torch.full_like(sites.sizes, degree)
+        return chosen, fitter.exact(sites.subset(chosen), k, degree, fields), degrees, degrees > 0
+
     probes = Probes(surveyed)
     scale = climb(probes, highest, "curvature")
     cramped = ~(has_room(fitter.sites, dim, highest) & scale.resolved)
@@ -103,7 +90,7 @@ def _fit_anchors(sites: Sites, dim: int, k: int | None) -> tuple[Tensor, Fit, Te
         scale = climb(probes, 2, "curvature").where(cramped, scale)
     chosen = surveyed.positions[fitter.anchors(scale.sizes[:-1])]
     anchors, noisiness = sites.subset(chosen), surveyed.noisiness[chosen]
-    fit = fit_at_scale(surveyed, scale, anchors, noisiness, fields + extra, shared=False)
+    fit = fit_at_scale(surveyed, scale, anchors, noisiness, fields, shared=False)
     return chosen, fit, scale.degree, scale.resolved[:-1]
 
 
