@@ -14,7 +14,7 @@ from torch import Tensor
 import torchmanifold as tm
 from torchmanifold import datasets as ds
 
-SEEDS = (101, 102, 103)
+SEEDS = (301, 302, 303)
 SHAPES: dict[str, Callable[..., ds.Sample]] = {
     "Ellipse": partial(ds.ellipsoid, 8000, (2.0, 1.0)),
     "Dumbbell": partial(ds.dumbbell, 8000),

@@ -11,6 +11,7 @@ from torchmanifold.geometry.survey import Survey
 from torchmanifold.search import Sites
 
 _LOCAL_SLACK = 2.0  # the survey measures the local noise to about this factor
+_FALL = 0.85  # of the residual variance, over one rung
 _NOISIER = 4.0  # times the cloud's variance
 _GROWTH = 8  # rungs that a point may climb above its cloud's
 
@@ -41,6 +42,7 @@ def fit_at_scale(
         for name, part in blank.items()
     }
     available = fitter.sites.bounds.diff()[queries.ids]
+    previous = torch.zeros_like(queries.points[:, 0])
     while pending.any():
         degree = int(degrees[pending][0])
         rung = int(rungs[pending & (degrees == degree)].max())
@@ -49,7 +51,10 @@ def fit_at_scale(
         trial = fit_with(
             queries if everyone else queries.subset(chosen), size_at(rung), degree, fields
         )
-        valid = trial["valid"]
+        # Bias falls quickly as a patch shrinks. Residuals that do not are noise: keep the wider fit.
+        variance = noise_variance(trial).detach()
+        plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
+        valid, previous[chosen] = trial["valid"] & ~plateau, variance
         if everyone and valid.all():
             fit = trial
         else:
@@ -61,7 +66,7 @@ def fit_at_scale(
         trial = {name: part.detach() for name, part in trial.items()}
         allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
         allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise * noisiness)[chosen])
-        down = valid & (noise_variance(trial) > allowed)
+        down = valid & (variance > allowed)
         noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
         up = ~valid | (~down & noisier & (thickness(trial, fitter.dim) > THIN))
         down &= (lowest[chosen] < rung) & (rung <= start[chosen])
