@@ -19,10 +19,10 @@ _AT_THE_POINT = ("frames", "form", "normal", "offset")  # the other fields descr
 class Fitter:
     """Fits patches of one dimension through a set of sites."""
 
-    def __init__(self, sites: Sites, dim: int) -> None:
+    def __init__(self, sites: Sites, dim: int, overlap: int = 40) -> None:
         self.sites, self.dim = sites, dim
         # Patches that cover each point. Enough that a point is well inside its nearest anchor's.
-        self._overlap = 40 * 3 ** min(max(dim - 2, 0), 8)
+        self._overlap = overlap * 3 ** min(max(dim - 2, 0), 8)
 
     def sample(self, counts: Tensor) -> Tensor:
         """Positions of that many sites of each cloud, spread evenly."""
@@ -53,7 +53,7 @@ class Fitter:
             return {name: torch.cat([fit[name] for fit in fits]) for name in fits[0]}
         index = nearest(self.sites, k, queries)
         if own is not None:
-            index.masked_fill_(index == own[:, None], -1)
+            index.masked_fill_(index == own.int()[:, None], -1)
             index[:, :2] = index[:, :2].where(index[:, :1] >= 0, index[:, :2].flip(1))
         return self.through(index, queries, degree, fields)
 

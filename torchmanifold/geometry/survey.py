@@ -15,6 +15,7 @@ from torchmanifold.search import Sites, nearest
 _THIN = 0.35
 _OUTLYING = 5.0  # standard deviations
 _ALOOF = 0.05  # in patch radii: no smooth surface strays this far from its quadric
+_OVERLAP = 12  # a first look needs fewer patches than an estimate
 _JURY = 16  # neighbourhoods
 _PURGES = 3  # outliers inflate the noise around them, and so hide each other
 _FIELDS = ("offset", "radius", "eigenvalues", "misfit", "foot_gain")
@@ -47,7 +48,7 @@ def survey(sites: Sites, dim: int) -> Survey:
     with torch.no_grad():
         for remaining in reversed(range(_PURGES + 1)):
             first = remaining == _PURGES
-            fitter = Fitter(sites.subset(inlier), dim)
+            fitter = Fitter(sites.subset(inlier), dim, _OVERLAP)
             asked = fitter.sites if first else sites.subset(watched)
             own = (inlier.cumsum(0) - 1).where(inlier, -1)[watched]
             for whole, part in zip(look, _look(fitter, asked, own, k), strict=True):

@@ -17,19 +17,29 @@ _GRAIN = 2048
 
 def arrange(points: Tensor, ids: Tensor, count: int, merge: bool) -> Layout:
     table, clouds, axes = points.numpy(), ids.contiguous().numpy(), extent(points.shape[1])
-    keys, original, bounds = _group(axes, table, clouds, count, merge)
+    rows = len(table)
+    # NumPy asks for huge pages and Numba does not, which shows in random access to large arrays.
+    keys, original = np.zeros(rows, np.int64), np.empty(rows, np.int32)
+    seen = np.zeros(2 << rows.bit_length() if merge else 0, np.int32)
+    bounds = _group(axes, table, clouds, count, seen, original, keys)
 
     # Split the largest ranges level by level until every thread has work, then finish each.
     ranges = np.stack([bounds[:count], bounds[1 : count + 1]], 1)
-    share = max(_GRAIN, len(table) // (2 * torch.get_num_threads()))
+    share = max(_GRAIN, rows // (2 * torch.get_num_threads()))
     while (large := ranges[:, 1] - ranges[:, 0] > share).any():
         run_all(lambda pair: _split(axes, table, keys, pair[None], False), ranges[large])
         halves = [_halves(*pair) for pair in ranges[large].tolist()]
         ranges = np.concatenate([ranges[~large], *halves])
-    pieces = spans(len(ranges), 1 + len(ranges) * _GRAIN // (len(table) + _GRAIN))
+    pieces = spans(len(ranges), 1 + len(ranges) * _GRAIN // (rows + _GRAIN))
     run_all(lambda span: _split(axes, table, keys, ranges[slice(*span)], True), pieces)
 
-    ordered, site_ids, of_row = _gather(axes, table, keys, original, bounds)
+    ordered, site_ids, of_row = np.zeros_like(table), np.full(rows, count), np.empty_like(keys)
+    outputs = ordered, site_ids, of_row
+    run_all(
+        lambda span: _gather(axes, table, bounds, keys, *outputs, *span),
+        spans(int(bounds[-1]), 8 * _GRAIN),
+    )
+    _place_others(original, of_row)
     return Layout(*map(torch.from_numpy, (ordered, site_ids, bounds, keys, of_row)))
 
 
@@ -56,13 +66,20 @@ def _hash(axes: tuple, points: ndarray, row: int, cloud: int) -> np.uint64:
 
 @kernel
 def _group(
-    axes: tuple, points: ndarray, ids: ndarray, count: int, merge: bool
-) -> tuple[ndarray, ndarray, ndarray]:
-    """The live rows grouped by cloud, each row's first copy (-1 if dead), and the bounds."""
-    rows = len(points)
-    bits = 65 - leading_zeros(rows | 1)
-    seen = np.zeros(1 << bits if merge else 0, np.int32)  # an open hash table of row + 1
-    original, bounds = np.empty(rows, np.int32), np.zeros(count + 2, np.int64)
+    axes: tuple,
+    points: ndarray,
+    ids: ndarray,
+    count: int,
+    seen: ndarray,
+    original: ndarray,
+    keys: ndarray,
+) -> ndarray:
+    """Note each row's first copy (-1 if dead), list the live rows by cloud, and return the bounds.
+
+    ``seen`` is an open hash table of row + 1, or empty to keep copies apart.
+    """
+    rows, bits, merge = len(points), 63 - leading_zeros(len(seen) | 1), len(seen) > 0
+    bounds = np.zeros(count + 2, np.int64)
     for row in range(rows):
         live = ids[row] < count
         for axis in range(len(axes)):
@@ -84,12 +101,12 @@ def _group(
             bounds[ids[row] + 1] += 1
     for cloud in range(count + 1):
         bounds[cloud + 1] += bounds[cloud]
-    keys, filled = np.zeros(rows, np.int64), bounds.copy()
+    filled = bounds.copy()
     for row in range(rows):
         if original[row] == row:
             keys[filled[ids[row]]] = row
             filled[ids[row]] += 1
-    return keys, original, bounds
+    return bounds
 
 
 @helper
@@ -158,22 +175,30 @@ def _split(axes: tuple, points: ndarray, keys: ndarray, ranges: ndarray, to_leav
 
 @kernel
 def _gather(
-    axes: tuple, points: ndarray, keys: ndarray, original: ndarray, bounds: ndarray
-) -> tuple[ndarray, ndarray, ndarray]:
-    """The sites' points and clouds, and each row's site. Turns the keys into rows."""
-    rows, count = len(points), len(bounds) - 2
-    ordered, ids, of_row = np.empty_like(points), np.empty(rows, np.int64), np.empty(rows, np.int64)
-    for cloud in range(count):
-        for site in range(bounds[cloud], bounds[cloud + 1]):
-            keys[site] &= _ROW
-            ids[site], of_row[keys[site]] = cloud, site
-            for axis in range(len(axes)):
-                ordered[site, axis] = points[keys[site], axis]
-    for site in range(bounds[count], rows):
-        ids[site] = count
+    axes: tuple,
+    points: ndarray,
+    bounds: ndarray,
+    keys: ndarray,
+    ordered: ndarray,
+    ids: ndarray,
+    of_row: ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Fill in some sites, and turn their keys into rows."""
+    cloud = 0
+    for site in range(start, stop):
+        while bounds[cloud + 1] <= site:
+            cloud += 1
+        row = keys[site] & _ROW
+        keys[site], ids[site], of_row[row] = row, cloud, site
         for axis in range(len(axes)):
-            ordered[site, axis] = 0
-    for row in range(rows):
+            ordered[site, axis] = points[row, axis]
+
+
+@kernel
+def _place_others(original: ndarray, of_row: ndarray) -> None:
+    """Send copies to their original's site, and dead rows to the last slot."""
+    for row in range(len(original)):
         if original[row] != row:
-            of_row[row] = of_row[original[row]] if original[row] >= 0 else rows - 1
-    return ordered, ids, of_row
+            of_row[row] = of_row[original[row]] if original[row] >= 0 else len(original) - 1
