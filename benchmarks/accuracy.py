@@ -78,7 +78,31 @@ def bunny() -> None:
         print(f"bun000.ply, {name} against Open3D: median {median:.2g}, 99% {tail:.2g} degrees")
 
 
+def edges() -> None:
+    import trimesh
+
+    mesh = trimesh.load_mesh(Path(os.environ["TORCHMANIFOLD_DATA"]) / "featuretype.STL")
+    points, faces = trimesh.sample.sample_surface(mesh, 100_000, seed=0)
+    exact = torch.tensor(mesh.face_normals[faces]).float()
+    jitter = torch.randn(100_000, 3, generator=torch.Generator().manual_seed(0))
+
+    def rms(normals: Tensor) -> float:
+        sines = torch.linalg.cross(normals, exact).norm(dim=1).nan_to_num(1).clamp_max(1)
+        return sines.asin().rad2deg().square().mean().sqrt().item()
+
+    for noise in (0, 0.00125, 0.006, 0.012):
+        noisy = torch.tensor(points).float() + noise * mesh.scale * jitter
+        pca = min(
+            rms(tm.estimate_normals(noisy, k=k, degree=1)) for k in (8, 12, 18, 40, 112, 250, 450)
+        )
+        print(
+            f"featuretype.STL, noise {noise}: {rms(tm.estimate_normals(noisy)):.1f} degrees, best PCA {pca:.1f}"
+        )
+
+
 if __name__ == "__main__":
     shapes()
-    if "TORCHMANIFOLD_DATA" in os.environ and find_spec("open3d"):
-        bunny()
+    if "TORCHMANIFOLD_DATA" in os.environ:
+        edges()
+        if find_spec("open3d"):
+            bunny()

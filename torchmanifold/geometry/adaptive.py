@@ -51,7 +51,7 @@ def fit_at_scale(
         trial = fit_with(
             queries if everyone else queries.subset(chosen), size_at(rung), degree, fields
         )
-        # Bias falls quickly as a patch shrinks. Residuals that do not are noise: keep the wider fit.
+        # Bias falls as a patch shrinks. Residuals that do not are noise: keep the wider fit.
         variance = noise_variance(trial).detach()
         plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
         valid, previous[chosen] = trial["valid"] & ~plateau, variance
