@@ -14,7 +14,7 @@ from torch import Tensor
 import torchmanifold as tm
 from torchmanifold import datasets as ds
 
-SEEDS = (301, 302, 303)
+SEEDS = (401, 402, 403)
 SHAPES: dict[str, Callable[..., ds.Sample]] = {
     "Ellipse": partial(ds.ellipsoid, 8000, (2.0, 1.0)),
     "Dumbbell": partial(ds.dumbbell, 8000),

@@ -87,3 +87,12 @@ def test_a_shared_patch_is_never_read_far_outside_itself():
         for f in (Fitter.shared, Fitter.exact)
     )
     assert (shared["radius"] >= 0.3 * exact["radius"]).all()
+
+
+def test_a_patch_that_bridges_two_sheets_shrinks():
+    clean = ds.swiss_roll(8000, seed=302)
+    x = clean.points[:, :1]
+    ramp = 0.2 + 1.8 * (x - x.min()) / (x.max() - x.min())
+    noise = clean.with_gaussian_noise(0.01 * clean.reach, seed=302).points - clean.points
+    reach = tm.estimate_reach(clean.points + ramp * noise)
+    assert reach.value.item() == pytest.approx(clean.reach, rel=0.1)

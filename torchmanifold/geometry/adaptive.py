@@ -51,9 +51,13 @@ def fit_at_scale(
         trial = fit_with(
             queries if everyone else queries.subset(chosen), size_at(rung), degree, fields
         )
-        # Bias falls as a patch shrinks. Residuals that do not are noise: keep the wider fit.
-        variance = noise_variance(trial).detach()
+        with torch.no_grad():
+            variance, thick = noise_variance(trial), thickness(trial, fitter.dim) > THIN
+            allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
+            allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise * noisiness)[chosen])
+        # Bias falls as a patch shrinks. A moderate excess that does not is noise after all.
         plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
+        plateau &= variance < _NOISIER * allowed
         valid, previous[chosen] = trial["valid"] & ~plateau, variance
         if everyone and valid.all():
             fit = trial
@@ -63,12 +67,9 @@ def fit_at_scale(
                 for name, part in fit.items()
             }
 
-        trial = {name: part.detach() for name, part in trial.items()}
-        allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
-        allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise * noisiness)[chosen])
         down = valid & (variance > allowed)
         noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
-        up = ~valid | (~down & noisier & (thickness(trial, fitter.dim) > THIN))
+        up = ~valid | (~down & noisier & thick)
         down &= (lowest[chosen] < rung) & (rung <= start[chosen])
         up &= (start[chosen] <= rung) & (rung < start[chosen] + _GROWTH)
         up &= size_at(rung) < available[chosen]
