@@ -95,9 +95,8 @@ def edges() -> None:
         pca = min(
             rms(tm.estimate_normals(noisy, k=k, degree=1)) for k in (8, 12, 18, 40, 112, 250, 450)
         )
-        print(
-            f"featuretype.STL, noise {noise}: {rms(tm.estimate_normals(noisy)):.1f} degrees, best PCA {pca:.1f}"
-        )
+        ours = rms(tm.estimate_normals(noisy))
+        print(f"featuretype.STL, noise {noise}: {ours:.1f} degrees, best PCA {pca:.1f}")
 
 
 if __name__ == "__main__":
