@@ -17,6 +17,7 @@ _OUTLYING = 5.0  # standard deviations
 _ALOOF = 0.05  # in patch radii: no smooth surface strays this far from its quadric
 _OVERLAP = 12  # a first look needs fewer patches than an estimate
 _JURY = 16  # neighbourhoods
+_COMPANY = 4  # strays in one neighbourhood, which chance seldom brings together
 _PURGES = 3  # outliers inflate the noise around them, and so hide each other
 _FIELDS = ("offset", "radius", "eigenvalues", "misfit", "foot_gain")
 
@@ -69,6 +70,8 @@ def survey(sites: Sites, dim: int) -> Survey:
             around = nearest(sites, 2 * k, sites.subset(watched))
             watched[around[around >= 0]] = True
             watched |= live & (look.noise > _OUTLYING**2 * noise)
+        aside = live & ~inlier
+        inlier[aside] = _in_a_feature(sites, aside, look.radius.where(inlier, torch.nan), k)
     inliers = Fitter(sites.subset(inlier), dim)
     return Survey(
         inliers, inlier.nonzero()[:, 0], _noisiness(sites, inliers, look.noise[inlier], k)
@@ -89,6 +92,15 @@ def _trial(
     gaps = squared_norms(jurors.points[pair] - accused.points[:, None]).where(pair >= 0, 0).amax(1)
     radii = _medians(look.radius[inlier], index)
     return (look.excess[on_trial] > allowed) | ((radii > 0) & (gaps.sqrt() > 1.5 * radii))
+
+
+def _in_a_feature(sites: Sites, aside: Tensor, radii: Tensor, k: int) -> Tensor:
+    """Points that stray together, as densely as the inliers lie, are a sharp rim and no clutter."""
+    strays = sites.subset(aside)
+    index = nearest(sites, k, strays)
+    squared = squared_norms(sites.points[index] - strays.points[:, None]).where(index >= 0, 0)
+    dense = squared.amax(1).sqrt() < 1.2 * _medians(radii, index)
+    return dense & ((aside[index] & (index >= 0)).sum(1) >= _COMPANY)
 
 
 @torch.no_grad()
