@@ -18,6 +18,11 @@ def safe_divide(numerator: Tensor | float, denominator: Tensor) -> Tensor:
     return torch.where(positive, numerator / torch.where(positive, denominator, 1), 0)
 
 
+def take_or(values: Tensor, index: Tensor, missing: float) -> Tensor:
+    """``values[index]`` for a vector, with ``missing`` where the index is -1."""
+    return torch.cat([values, values.new_full((1,), missing)])[index]
+
+
 def chunks(rows: Tensor, per_row: int) -> list[slice]:
     """Slices of ``rows``, at ``per_row`` numbers each, that fit a CPU's cache or fill a GPU."""
     step = max(1, (2**20 if rows.device.type == "cpu" else 2**26) // max(per_row, 1))

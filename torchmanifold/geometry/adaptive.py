@@ -54,7 +54,7 @@ def fit_at_scale(
         with torch.no_grad():
             variance, thick = noise_variance(trial), thickness(trial, fitter.dim) > THIN
             allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
-            allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise * noisiness)[chosen])
+            allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise[chosen] * noisiness[chosen]))
         # Bias falls as a patch shrinks. A moderate excess that does not is noise after all.
         plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
         plateau &= variance < _NOISIER * allowed

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchmanifold._math import chunks, safe_divide, squared_norms
+from torchmanifold._math import chunks, safe_divide, squared_norms, take_or
 from torchmanifold.fit import coefficient_count
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.ladder import LARGEST_K
@@ -61,7 +61,7 @@ def survey(sites: Sites, dim: int) -> Survey:
             # Most points are plainly in order, and need no trial.
             lone = (radius > 0) & ~(look.radius < 1.5 * radius)
             on_trial = watched & ((look.excess > noise / 2) | lone)
-            guilty = _trial(sites, look, inlier, on_trial, k, _JURY * k if first else k)
+            guilty = _trial(sites, fitter.sites, look, inlier, on_trial, k, wide=first)
             inlier[watched] = inlier[watched] if remaining else True
             inlier[on_trial] &= ~guilty
             if inlier.equal(live):
@@ -79,27 +79,32 @@ def survey(sites: Sites, dim: int) -> Survey:
 
 
 def _trial(
-    sites: Sites, look: _Look, inlier: Tensor, on_trial: Tensor, k: int, jury: int
+    sites: Sites,
+    jurors: Sites,
+    look: _Look,
+    inlier: Tensor,
+    on_trial: Tensor,
+    k: int,
+    *,
+    wide: bool,
 ) -> Tensor:
     """Whether each point on trial strays from its patch, or is in none of its neighbours'."""
-    jurors, accused, noise = sites.subset(inlier), sites.subset(on_trial), look.noise[inlier]
+    accused, noise = sites.subset(on_trial), look.noise[inlier]
     index = nearest(jurors, k, accused)
     allowed = _medians(noise, index)
-    if jury > k:
-        allowed = torch.minimum(allowed, _medians(noise, nearest(jurors, jury, accused)))
+    if wide:
+        allowed = torch.minimum(allowed, _medians(noise, nearest(jurors, _JURY * k, accused)))
     # Midway between two sheets, a point may lie on the quadric through both.
-    pair = nearest(jurors, 2, accused)
-    gaps = squared_norms(jurors.points[pair] - accused.points[:, None]).where(pair >= 0, 0).amax(1)
+    gaps = _farthest(jurors, accused, nearest(jurors, 2, accused))
     radii = _medians(look.radius[inlier], index)
-    return (look.excess[on_trial] > allowed) | ((radii > 0) & (gaps.sqrt() > 1.5 * radii))
+    return (look.excess[on_trial] > allowed) | ((radii > 0) & (gaps > 1.5 * radii))
 
 
 def _in_a_feature(sites: Sites, aside: Tensor, radii: Tensor, k: int) -> Tensor:
     """Points that stray together, as densely as the inliers lie, are a sharp rim and no clutter."""
     strays = sites.subset(aside)
     index = nearest(sites, k, strays)
-    squared = squared_norms(sites.points[index] - strays.points[:, None]).where(index >= 0, 0)
-    dense = squared.amax(1).sqrt() < 1.2 * _medians(radii, index)
+    dense = _farthest(sites, strays, index) < 1.2 * _medians(radii, index)
     return dense & ((aside[index] & (index >= 0)).sum(1) >= _COMPANY)
 
 
@@ -110,7 +115,7 @@ def _noisiness(sites: Sites, inliers: Fitter, noise: Tensor, k: int) -> Tensor:
     posts = inliers.sites.subset(inliers.sample((2 * sizes // (_JURY * k)).clamp_min(64)))
     levels = _medians(noise, nearest(inliers.sites, _JURY * k, posts))
     ratios = safe_divide(levels, segments.median(posts, levels, levels >= 0)[posts.ids])
-    return torch.cat([ratios, ratios.new_zeros(1)])[nearest(posts, 1, sites)[:, 0]]
+    return take_or(ratios, nearest(posts, 1, sites)[:, 0], 0)
 
 
 def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
@@ -139,6 +144,11 @@ def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
         room = 2 * k <= fitter.sites.bounds.diff()[queries.ids]
         pending = pending[~thin & room & (k <= LARGEST_K)]
     return _Look(excess, noise, radius)
+
+
+def _farthest(sites: Sites, queries: Sites, index: Tensor) -> Tensor:
+    squared = squared_norms(sites.points[index] - queries.points[:, None])
+    return squared.where(index >= 0, 0).amax(1).sqrt()
 
 
 def _medians(values: Tensor, index: Tensor) -> Tensor:

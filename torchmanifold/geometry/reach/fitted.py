@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from torchmanifold._cloud import Cloud
-from torchmanifold._math import matmul
+from torchmanifold._math import matmul, take_or
 from torchmanifold.fit import Fit, coefficient_count, symmetric_pairs
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.adaptive import fit_at_scale
-from torchmanifold.geometry.checks import check_degree, check_resolution, fixed_scale
+from torchmanifold.geometry.checks import check_resolution, fixed_scale
 from torchmanifold.geometry.curvature import evaluate, following_maximum, steepest_direction
 from torchmanifold.geometry.dimension import resolve_dim
 from torchmanifold.geometry.ladder import has_room
@@ -62,8 +62,8 @@ def fitted_bounds(cloud: Cloud, dim: int | None, k: int | None) -> Bounds:
     tightest = order[place < _POLISHED].sort().values
     partner[tightest] = partners(feet, test, fit["valid"], opening=0.0, asking=tightest)
 
-    numbers = torch.cat([(valid.cumsum(0) - 1).where(valid, -1), chosen.new_tensor([-1])])
-    of_row = numbers[nearest(tried, 1, sites)[:, 0]][arranged.of_row]
+    numbers = (valid.cumsum(0) - 1).where(valid, -1)
+    of_row = take_or(numbers, nearest(tried, 1, sites)[:, 0], -1)[arranged.of_row]
     rows, facing = arranged.rows[chosen[valid]], facing_bound(feet, test, partner)
     return Bounds(feet, rows, of_row, bending, facing, partner, fit["radius"], thin)
 
@@ -74,7 +74,7 @@ def _fit_anchors(sites: Sites, dim: int, k: int | None) -> tuple[Tensor, Fit, Te
     Degree 4 is used where the data allows, since a parabola fitted to a circle is too curved.
     """
     fields = _FIELDS + (("normal",) if sites.points.shape[1] == dim + 1 else ())
-    highest = check_degree(dim, default_degrees(dim)[-1])
+    highest = default_degrees(dim)[-1]
     surveyed = survey(sites, dim)
     fitter = surveyed.inliers
     if k is not None:

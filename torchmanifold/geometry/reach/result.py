@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmanifold._cloud import Cloud
-from torchmanifold._math import safe_divide
+from torchmanifold._math import safe_divide, take_or
 from torchmanifold.geometry import segments
 from torchmanifold.search import (
     PairTest,
@@ -80,29 +80,28 @@ def facing_bound(anchors: Sites, test: PairTest, partner: Tensor) -> Tensor:
 def summarise(cloud: Cloud, bounds: Bounds) -> Reach:
     anchors, dtype = bounds.anchors, cloud.points.dtype
 
-    def at(values: Tensor, index: Tensor, missing: float) -> Tensor:
-        return torch.cat([values, values.new_full((1,), missing)])[index]
-
     tightness = torch.maximum(bounds.bending, bounds.facing)
     local = safe_divide(1, tightness).where(tightness > 0, torch.inf)
     last = (anchors.bounds[1:-1] - 1).where(anchors.sizes > 0, -1)
-    winner = at(segments.ranking(anchors, tightness), last, -1)
-    value = at(local, winner, torch.nan)
+    winner = take_or(segments.ranking(anchors, tightness), last, -1)
+    value = take_or(local, winner, torch.nan)
 
     own = torch.arange(len(anchors), device=winner.device)
     other = bounds.partner.where(bounds.facing > bounds.bending, own)
-    pair = torch.stack([at(bounds.rows, winner, -1), at(bounds.rows[other], winner, -1)], 1)
+    pair = torch.stack(
+        [take_or(bounds.rows, winner, -1), take_or(bounds.rows[other], winner, -1)], 1
+    )
     pair = cloud.caller_index(pair.where(value.isfinite()[:, None], -1))
-    chord = at((anchors.points[other] - anchors.points).norm(dim=1), winner, 0)
+    chord = take_or((anchors.points[other] - anchors.points).norm(dim=1), winner, 0)
     # Where curvature comes as close, as on a sphere, it is named as the cause.
     clear = segments.largest(anchors, bounds.bending)[:-1] * value < 0.98
     is_bottleneck = clear & (chord > _HEAD_ON * 2 * value)
 
-    reason = torch.where(at(bounds.radii, winner, 0) > _WIDEST_PATCH * value, 3, 0)
+    reason = torch.where(take_or(bounds.radii, winner, 0) > _WIDEST_PATCH * value, 3, 0)
     reason = reason.where(bounds.thin, 2).where(winner >= 0, 1)
     return Reach(
         cloud.per_cloud(value.to(dtype)),
-        cloud.per_row(at(local, bounds.of_row, torch.nan).to(dtype)),
+        cloud.per_row(take_or(local, bounds.of_row, torch.nan).to(dtype)),
         cloud.per_cloud(pair),
         cloud.per_cloud(is_bottleneck),
         cloud.per_cloud(reason == 0),
