@@ -5,7 +5,8 @@ from torch import Tensor
 
 from torchmanifold._math import safe_divide
 from torchmanifold.fit import Fit
-from torchmanifold.geometry.ladder import THIN, Scale, size_at
+from torchmanifold.geometry.edges import sidestep
+from torchmanifold.geometry.ladder import DOUBLING, THIN, Scale, size_at
 from torchmanifold.geometry.patches import noise_variance, thickness
 from torchmanifold.geometry.survey import Survey
 from torchmanifold.search import Sites
@@ -13,7 +14,7 @@ from torchmanifold.search import Sites
 _LOCAL_SLACK = 2.0  # the survey measures the local noise to about this factor
 _FALL = 0.85  # of the residual variance, over one rung
 _NOISIER = 4.0  # times the cloud's variance
-_GROWTH = 8  # rungs that a point may climb above its cloud's
+_GROWTH = 4 * DOUBLING  # rungs that a point may climb above its cloud's
 
 
 def fit_at_scale(
@@ -32,7 +33,7 @@ def fit_at_scale(
     """
     fitter = survey.inliers
     fit_with = fitter.shared if shared else fitter.exact
-    fields = tuple(dict.fromkeys((*fields, "radius", "eigenvalues", "misfit", "freedom")))
+    fields = tuple(dict.fromkeys((*fields, "offset", "radius", "eigenvalues", "misfit", "freedom")))
     degrees, start, lowest, noise = (part[queries.ids] for part in scale[:4])
     rungs, pending = start.clone(), scale.spans[queries.ids]
     # Starting from an empty sum keeps the result in the graph even if no point gets a fit.
@@ -48,13 +49,15 @@ def fit_at_scale(
         rung = int(rungs[pending & (degrees == degree)].max())
         chosen = (pending & (degrees == degree) & (rungs == rung)).nonzero()[:, 0]
         everyone = len(chosen) == len(queries)
-        trial = fit_with(
-            queries if everyone else queries.subset(chosen), size_at(rung), degree, fields
-        )
+        asked = queries if everyone else queries.subset(chosen)
+        trial = fit_with(asked, size_at(rung), degree, fields)
         with torch.no_grad():
-            variance, thick = noise_variance(trial), thickness(trial, fitter.dim) > THIN
             allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
             allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise[chosen] * noisiness[chosen]))
+        if shared:
+            rough = trial["valid"] & (noise_variance(trial) > allowed)
+            trial = sidestep(fitter, asked, trial, rough, size_at(rung), degree)
+        variance, thick = noise_variance(trial).detach(), thickness(trial, fitter.dim) > THIN
         # Bias falls as a patch shrinks. A moderate excess that does not is noise after all.
         plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
         plateau &= variance < _NOISIER * allowed
@@ -70,9 +73,9 @@ def fit_at_scale(
         down = valid & (variance > allowed)
         noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
         up = ~valid | (~down & noisier & thick)
-        down &= (lowest[chosen] < rung) & (rung <= start[chosen])
+        down &= (lowest[chosen] <= rung - DOUBLING // 2) & (rung <= start[chosen])
         up &= (start[chosen] <= rung) & (rung < start[chosen] + _GROWTH)
         up &= size_at(rung) < available[chosen]
-        rungs[chosen] += 2 * up.long() - down.long()
+        rungs[chosen] += DOUBLING * up.long() - DOUBLING // 2 * down.long()
         pending[chosen] = up | down
     return fit

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torchmanifold.fit import coefficient_count
-from torchmanifold.search import Sites
 
 LARGEST_K = 2200
+DOUBLING = 4  # rungs
 THIN = 0.5  # a patch whose noise exceeds this share of its spread is a ball of noise
 
 
@@ -18,28 +18,33 @@ class Scale(NamedTuple):
 
     degree: Tensor
     rung: Tensor
-    lowest: Tensor  # the first rung whose patches are thin
+    lowest: Tensor  # the rung below which patches are not sound
     noise: Tensor  # the variance along one normal direction
-    resolved: Tensor  # whether patches are thin at any rung
+    resolved: Tensor  # whether patches are sound at any rung
     spans: Tensor  # whether any neighbourhood spans the dimension
-    error: Tensor  # the mean standard error at the chosen rung
+    risk: Tensor  # the expected error at the chosen rung; infinite if it is unknown
 
     @property
     def sizes(self) -> Tensor:
-        return self.rung.new_tensor([size_at(rung) for rung in self.rung.tolist()])
+        return sizes_at(self.rung)
 
     def where(self, keep: Tensor, other: "Scale") -> "Scale":
         return Scale._make(torch.where(keep, *pair) for pair in zip(self, other, strict=True))
 
 
 def size_at(rung: int) -> int:
-    return 1 + round(6 * 2 ** (rung / 2))
+    return 1 + round(6 * 2 ** (rung / DOUBLING))
+
+
+def sizes_at(rungs: Tensor) -> Tensor:
+    return rungs.new_tensor([size_at(rung) for rung in range(20 * DOUBLING)])[rungs]
+
+
+def stride(dim: int) -> int:
+    """Rungs from one trial to the next. Along a curve, the radius grows as fast as the size."""
+    return 1 if dim == 1 else 2
 
 
 def first_rung(dim: int, degree: int) -> int:
-    return next(j for j in itertools.count() if size_at(j) > 1.5 * coefficient_count(dim, degree))
-
-
-def has_room(sites: Sites, dim: int, degree: int) -> Tensor:
-    """Whether each cloud holds the three rungs that the rule needs to compare."""
-    return sites.bounds.diff() >= 2 * size_at(first_rung(dim, degree) + 2)
+    least = 1.5 * coefficient_count(dim, degree)
+    return next(rung for rung in itertools.count(0, 2) if size_at(rung) > least)

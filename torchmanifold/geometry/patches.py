@@ -1,5 +1,6 @@
 """Search and fit together."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -13,6 +14,7 @@ from torchmanifold.search import Sites, nearest
 _MOST_INDICES = 2**28  # neighbour indices held at once: 1 GB
 _LEAST_ANCHORS = 500
 _COVERED = 0.7  # of a patch's radius
+_OFF_CENTRE = 0.1  # of its radius too
 _AT_THE_POINT = ("frames", "form", "normal", "offset")  # the other fields describe a whole patch
 
 
@@ -84,45 +86,90 @@ class Fitter:
         if k <= 2.5 * self._overlap:
             return self.exact(queries, k, degree, fields, own)
         anchors = self.anchors(k)
-        lenders = nearest(self.sites.subset(anchors), 1, queries)[:, 0]
-        needed = torch.zeros_like(anchors, dtype=torch.bool).index_fill_(0, lenders.long(), True)
-        anchors, lenders = anchors[needed], (needed.cumsum(0) - 1)[lenders]
-        fields = tuple(dict.fromkeys((*fields, "radius")))
-        whole = ("polynomial", *(name for name in fields if name not in _AT_THE_POINT))
-        lent = self.exact(
-            self.sites.subset(anchors), k, degree, whole, own if own is None else anchors
-        )
-        local = tuple(name for name in fields if name in _AT_THE_POINT)
-        fit = borrow_patches(
-            lent["polynomial"],
-            lenders,
-            queries.points,
-            k=k,
-            dim=self.dim,
-            degree=degree,
-            fields=local,
-            backend=self.sites.backend,
-        )
-        fit |= {name: lent[name][lenders] for name in whole[1:]}
+        lenders = anchors[nearest(self.sites.subset(anchors), 1, queries)[:, 0]]
+        fit = self.borrowed(lenders, queries, k, degree, (*fields, "radius"), own is not None)
 
         # Where the density jumps, the nearest anchor's patch may not cover a query.
-        distances2 = squared_norms(queries.points - self.sites.points[anchors[lenders]])
-        stray = lent["valid"][lenders] & (distances2 > (_COVERED * fit["radius"]) ** 2)
+        distances2 = squared_norms(queries.points - self.sites.points[lenders])
+        stray = (fit["radius"] > 0) & (distances2 > (_COVERED * fit["radius"]) ** 2)
         if not stray.any():
             return fit
         alone = self.exact(
             queries.subset(stray), k, degree, fields, own if own is None else own[stray]
         )
-        return {name: part.index_put((stray,), alone[name]) for name, part in fit.items()}
+        return overwritten({name: fit[name] for name in alone}, stray, alone)
+
+    def borrowed(
+        self,
+        lenders: Tensor,
+        queries: Sites,
+        k: int,
+        degree: int,
+        fields: tuple[str, ...],
+        leave_out: bool = False,
+    ) -> Fit:
+        """The patches of the sites at ``lenders``, each read at its query."""
+        needed = torch.zeros_like(self.sites.ids, dtype=torch.bool).index_fill_(0, lenders, True)
+        anchors, lenders = needed.nonzero()[:, 0], (needed.cumsum(0) - 1)[lenders]
+        whole = tuple(dict.fromkeys(name for name in fields if name not in _AT_THE_POINT))
+        centres, kept = self.sites.subset(anchors), ("polynomial", *whole)
+        if leave_out:
+            lent = self.exact(centres, k, degree, kept, anchors)
+        else:
+            lent = self._from_feet(centres, k, degree, kept)
+        fit = self.read(lent["polynomial"], lenders, queries.points, k, degree, fields)
+        return fit | {name: lent[name][lenders] for name in whole}
+
+    def read(
+        self,
+        polynomials: Tensor,
+        rows: Tensor,
+        points: Tensor,
+        k: int,
+        degree: int,
+        fields: tuple[str, ...],
+    ) -> Fit:
+        """Those fields that depend on where a patch is read."""
+        return borrow_patches(
+            polynomials,
+            rows,
+            points,
+            k=k,
+            dim=self.dim,
+            degree=degree,
+            fields=tuple(name for name in fields if name in _AT_THE_POINT),
+            backend=self.sites.backend,
+        )
+
+    def _from_feet(self, centres: Sites, k: int, degree: int, fields: tuple[str, ...]) -> Fit:
+        """A ball around a point far off the manifold cuts the noise unevenly. Move it on first."""
+        fit = self.exact(centres, k, degree, tuple(dict.fromkeys((*fields, "offset", "radius"))))
+        off = squared_norms(fit["offset"]) > (_OFF_CENTRE * fit["radius"]) ** 2
+        if not off.any():
+            return fit
+        feet = replace(centres, points=centres.points + fit["offset"]).subset(off)
+        again = self.exact(feet, k, degree, fields)
+        moved = off.masked_scatter(off, again["valid"])
+        return overwritten(fit, moved, {name: again[name][again["valid"]] for name in fields})
 
     @cached_property
     def _order(self) -> Tensor:
         return segments.shuffled(self.sites)
 
 
+def overwritten(fit: Fit, rows: Tensor, new: Fit) -> Fit:
+    """``fit`` with these rows of some fields replaced."""
+    return fit | {name: fit[name].index_put((rows,), part) for name, part in new.items()}
+
+
 def thickness(fit: Fit, dim: int) -> Tensor:
     """The noise over the spread along the tangents. Near 1, a patch is a ball of noise."""
     return safe_divide(noise_variance(fit), fit["eigenvalues"][:, :dim].mean(1)).sqrt()
+
+
+def roundness(fit: Fit, dim: int) -> Tensor:
+    """The least variance along a tangent, over the greatest."""
+    return safe_divide(fit["eigenvalues"][:, dim - 1], fit["eigenvalues"][:, 0])
 
 
 def noise_variance(fit: Fit) -> Tensor:

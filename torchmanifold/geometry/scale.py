@@ -1,138 +1,136 @@
-"""Choose the neighbourhood size and the degree from the data, by Lepski's rule.
+"""Choose the neighbourhood size and the degree from the data.
 
-A wider patch averages more noise and bends less freely. The rule climbs a ladder of sizes until
-the estimates at two of them differ by more than noise explains.
+A wider patch averages more noise and bends less freely. The rule climbs a ladder of sizes, and
+estimates the error at each from the fit at the next, until that error has passed its minimum.
 """
 
 import functools
 import itertools
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchmanifold._math import matmul, safe_divide
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import segments
-from torchmanifold.geometry.ladder import LARGEST_K, THIN, Scale, first_rung, has_room, size_at
-from torchmanifold.geometry.patches import noise_variance, rounding_variance, thickness
-from torchmanifold.geometry.survey import Survey
+from torchmanifold.geometry.errors import ERROR_FIELDS, squared_errors
+from torchmanifold.geometry.ladder import LARGEST_K, THIN, Scale, first_rung, size_at, stride
+from torchmanifold.geometry.patches import (
+    Fitter,
+    noise_variance,
+    rounding_variance,
+    roundness,
+    thickness,
+)
 from torchmanifold.search import nearest
 
 Target = Literal["tangents", "curvature"]
 
 _PROBES = 200
-_BIAS = 4.0  # squared differences, or residual growth, beyond this multiple of noise are bias
-_FAVOUR = 1.4  # a higher degree may be this much noisier, since it is less biased
-_PROBE_FIELDS = ("frames", "form", "radius", "eigenvalues", "misfit", "tilt_gain", "form_gain")
+_PAST = 1.3  # times the least error: the minimum lies behind
+_MISFIT = 4.0  # times its residual variance: so it does here
+_CLEARLY = 0.93  # thick patches hide their bias, so a wider one must do this much better
+_ROUND = 0.15  # narrower neighbourhoods follow a scan line, and not the manifold
 
 
 def default_degrees(dim: int) -> tuple[int, ...]:
     return (2, 4) if dim <= 3 else (2,)
 
 
+class _Rung(NamedTuple):
+    """The fits of one size at the probes, and their summary for each cloud."""
+
+    fit: Fit
+    variance: Tensor  # at each probe
+    noise: Tensor
+    spans: Tensor
+    covers: Tensor  # most neighbourhoods spread along every tangent
+    sound: Tensor  # and are thin too
+
+
 class Probes:
     """The points of each cloud that the rule is averaged over. Degrees share their searches."""
 
-    def __init__(self, survey: Survey) -> None:
-        self.fitter = fitter = survey.inliers
-        positions = fitter.sample(torch.full_like(fitter.sites.sizes, _PROBES))
-        self.sites = fitter.sites.subset(positions)
-        self.noisiness = survey.noisiness[survey.positions[positions]]
+    def __init__(self, fitter: Fitter) -> None:
+        self.fitter = fitter
+        self.sites = fitter.sites.subset(
+            fitter.sample(torch.full_like(fitter.sites.sizes, _PROBES))
+        )
+        self._rounding = rounding_variance(self.sites.points).double() / 4
         self._neighbours = functools.cache(
             functools.partial(nearest, fitter.sites, queries=self.sites)
         )
 
-    def fit(self, k: int, degree: int) -> Fit:
-        fit = self.fitter.through(self._neighbours(k), self.sites, degree, _PROBE_FIELDS)
-        return {name: part if name == "valid" else part.double() for name, part in fit.items()}
+    def at(self, k: int, degree: int) -> _Rung:
+        probes, dim, fields = self.sites, self.fitter.dim, (*ERROR_FIELDS, "eigenvalues")
+        fit = self.fitter.through(self._neighbours(k), probes, degree, fields)
+        fit = {name: part if name == "valid" else part.double() for name, part in fit.items()}
+        valid, variance = fit["valid"], torch.maximum(noise_variance(fit), self._rounding)
+        count = segments.total(probes, valid.long())
+
+        def mostly(holds: Tensor) -> Tensor:
+            return 2 * segments.total(probes, (holds & valid).long()) > probes.bounds.diff()
+
+        covers = mostly(roundness(fit, dim) > _ROUND)
+        sound = covers & mostly(thickness(fit, dim) < THIN)
+        noise = segments.median(probes, variance, valid)
+        return _Rung(fit, variance, noise, count > 0, covers, sound)
+
+    def risk(self, own: _Rung, wider: _Rung, growth: float, degree: int, target: Target) -> Tensor:
+        """The mean error of the tangents, or its geometric mean with that of the curvature."""
+        errors = squared_errors(own.fit, wider.fit, growth, degree, own.variance)
+        tangents, curvature = (
+            segments.mean(self.sites, part.sqrt(), own.fit["valid"]) for part in errors
+        )
+        return tangents if target == "tangents" or degree == 1 else (tangents * curvature).sqrt()
 
 
-def choose_scale(survey: Survey, degrees: tuple[int, ...], target: Target) -> Scale:
-    """The best rung for each degree, and then the degree with the smallest standard error."""
-    probes = Probes(survey)
+@torch.no_grad()
+def choose_scale(fitter: Fitter, degrees: tuple[int, ...], target: Target) -> Scale:
+    """The size and the degree with the least expected error."""
+    probes = Probes(fitter)
     best = climb(probes, degrees[0], target)
     for degree in degrees[1:]:
         other = climb(probes, degree, target)
-        better = other.resolved & (~best.resolved | (other.error < _FAVOUR * best.error))
-        best = other.where(
-            better & has_room(survey.inliers.sites, survey.inliers.dim, degree), best
-        )
+        best = other.where(other.risk < best.risk, best)
     return best
 
 
 @torch.no_grad()
-def climb(probing: Probes, degree: int, target: Target) -> Scale:
+def climb(probes: Probes, degree: int, target: Target) -> Scale:
     """The best rung for one degree."""
-    sites, dim, probes = probing.fitter.sites, probing.fitter.dim, probing.sites
-    first, sizes = first_rung(dim, degree), sites.bounds.diff()
-    gain_of = _tilt_gain if target == "tangents" or degree == 1 else _form_gain
-    gap_between = _tangent_gap if gain_of is _tilt_gain else _form_gap
-    codimension = sites.points.shape[1] - dim
-    everywhere = torch.ones_like(probes.ids, dtype=torch.bool)
-    rounding = segments.median(probes, rounding_variance(probes.points), everywhere).double() / 4
-    lowest, chosen, top = (torch.full_like(sizes, fill) for fill in (-1, -1, 0))
-    spanning = torch.full_like(sizes, -1)
-    fits: list[Fit] = []
-    noises: list[Tensor] = []
-    errors: list[Tensor] = []
+    dim, sizes = probes.fitter.dim, probes.fitter.sites.bounds.diff()
+    first, step = first_rung(dim, degree), stride(dim)
+    own = probes.at(size_at(first), degree)
+    chosen, lowest = torch.full_like(sizes, first), torch.full_like(sizes, -1)
+    least, noise, spans = torch.full_like(own.noise, torch.inf), own.noise, own.spans
+    climbing, covers, sound = sizes > size_at(first), *torch.zeros_like(spans).expand(2, -1)
 
-    for step in itertools.count():
-        k = size_at(first + step)
+    for rung in itertools.count(first, step):
+        k = size_at(rung)
+        lowest[(lowest < 0) & own.sound & (climbing | (rung == first))] = rung
         # A patch may cover half of its cloud, or all of it if no smaller one spans the dimension.
-        usable = (2 * k <= sizes) | ((spanning < 0) & (size_at(first + step - 1) < sizes))
-        usable &= chosen < 0
-        if step and (k > LARGEST_K or not usable.any()):
+        climbing &= (2 * k <= sizes) | (~spans & (k < sizes))
+        if k > LARGEST_K or not climbing.any():
             break
-        top[usable] = step
-        fit = probing.fit(k, degree)
-        valid = fit["valid"]
-        fits = [*fits[-2:], fit]
-        variance = noise_variance(fit)
-        noises.append(torch.maximum(segments.median(probes, variance, valid), rounding))
-        errors.append(segments.mean(probes, (variance * gain_of(fit)).sqrt(), valid))
+        wider = probes.at(size_at(rung + step), degree)
+        risk = probes.risk(own, wider, (size_at(rung + step) / k) ** (1 / dim), degree, target)
 
-        share_valid = segments.mean(probes, valid.double(), everywhere)
-        spanning[(spanning < 0) & (share_valid > 0)] = step
-        typical = segments.median(probes, thickness(fit, dim), valid)
-        thin = (share_valid > 0.5) & (typical < THIN)
-        lowest[usable & (lowest < 0) & thin] = step
-        if step >= 2:
-            noisier = torch.minimum(
-                noises[-3][probes.ids] * probing.noisiness, noise_variance(fits[0])
-            )
-            expected = (
-                codimension * torch.maximum(noises[-3][probes.ids], noisier) * gain_of(fits[0])
-            )
-            excess = safe_divide(gap_between(fits[0], fit), expected).clamp_max(25)
-            biased = segments.mean(probes, excess, fits[0]["valid"] & valid) > _BIAS
-            biased |= noises[-2] > _BIAS * noises[-3]
-            biased |= errors[-3] == 0  # an exact fit: nothing is left to average
-            chosen[usable & biased & (lowest >= 0) & (lowest <= step - 2)] = step - 2
+        past = (sound | (covers & own.covers)) & (risk > _PAST * least)
+        climbing &= ~(past | (sound & (own.noise > _MISFIT * noise)))
+        lower = risk < least.where(own.sound, _CLEARLY * least)
+        better = torch.where(own.covers == covers, lower, own.covers)
+        better &= climbing & own.spans
+        least = risk.where(better | (climbing & own.covers & (risk < least)), least)
+        noise = own.noise.where(better, noise)
+        covers, sound = own.covers.where(better, covers), own.sound.where(better, sound)
+        chosen[better] = rung
+        chosen[climbing & ~spans] = rung + step
+        spans = spans | (climbing & wider.spans)
+        climbing &= ~(sound & (least == 0))  # an exact fit: nothing is left to average
+        own = wider
 
     resolved = lowest >= 0
-    lowest = torch.where(resolved, lowest, spanning.clamp_min(0))
-    chosen = torch.where(chosen >= 0, chosen, torch.maximum(lowest, top - 1))
-    noise, error = (torch.stack(table).gather(0, chosen[None])[0] for table in (noises, errors))
+    lowest = torch.minimum(lowest.where(resolved, chosen), chosen)
     degrees = torch.full_like(sizes, degree)
-    return Scale(degrees, first + chosen, first + lowest, noise, resolved, spanning >= 0, error)
-
-
-def _tilt_gain(fit: Fit) -> Tensor:
-    return safe_divide(fit["tilt_gain"], fit["radius"] ** 2)
-
-
-def _form_gain(fit: Fit) -> Tensor:
-    return safe_divide(fit["form_gain"], fit["radius"] ** 4)
-
-
-def _tangent_gap(a: Fit, b: Fit) -> Tensor:
-    across = a["frames"] - matmul(b["frames"], matmul(b["frames"].mT, a["frames"]))
-    return across.square().sum((1, 2))
-
-
-def _form_gap(a: Fit, b: Fit) -> Tensor:
-    turn = matmul(a["frames"].mT, b["frames"])
-    turn = 1.5 * turn - 0.5 * matmul(turn, matmul(turn.mT, turn))  # a step to the nearest rotation
-    moved = torch.einsum("nia,nijx,njb->nabx", turn, a["form"], turn)
-    return (moved - b["form"]).square().sum((1, 2, 3))
+    return Scale(degrees, chosen, lowest, noise, resolved, spans, least.where(covers, torch.inf))

@@ -13,7 +13,6 @@ from torchmanifold.geometry.adaptive import fit_at_scale
 from torchmanifold.geometry.checks import check_resolution, fixed_scale
 from torchmanifold.geometry.curvature import evaluate, following_maximum, steepest_direction
 from torchmanifold.geometry.dimension import resolve_dim
-from torchmanifold.geometry.ladder import has_room
 from torchmanifold.geometry.patches import noise_variance, rounding_variance
 from torchmanifold.geometry.reach.result import Bounds, facing_bound
 from torchmanifold.geometry.scale import Probes, climb, default_degrees
@@ -83,9 +82,9 @@ def _fit_anchors(sites: Sites, dim: int, k: int | None) -> tuple[Tensor, Fit, Te
         degrees = torch.full_like(sites.sizes, degree)
         return chosen, fitter.exact(sites.subset(chosen), k, degree, fields), degrees, degrees > 0
 
-    probes = Probes(surveyed)
+    probes = Probes(fitter)
     scale = climb(probes, highest, "curvature")
-    cramped = ~(has_room(fitter.sites, dim, highest) & scale.resolved)
+    cramped = ~(scale.risk.isfinite() & scale.resolved)
     if highest > 2 and cramped[:-1].any():
         scale = climb(probes, 2, "curvature").where(cramped, scale)
     chosen = surveyed.positions[fitter.anchors(scale.sizes[:-1])]

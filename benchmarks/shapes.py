@@ -1,0 +1,45 @@
+"""Random smooth shapes with exact geometry. Each seed is a shape that nothing was tuned on."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchmanifold.datasets import Sample
+from torchmanifold.datasets.charts import Chart, Domain, box, sample_chart, unit, unit_sphere
+
+TURN = (0.0, 2 * math.pi)
+
+
+def warped(chart: Chart, domain: Domain, ambient: int, n: int, seed: int) -> Sample:
+    """A shape in R^ambient, bent by a sum of random plane waves. Its reach is not known."""
+    draws = torch.randn(3, 6, ambient, generator=torch.Generator().manual_seed(seed)).double()
+    waves, phases, pushes = 1.5 * draws[0], 10 * draws[1, :, 0], 0.04 * draws[2]
+
+    def bent(parameters: Tensor) -> Tensor:
+        x = chart(parameters)
+        x = torch.nn.functional.pad(x, (0, ambient - x.shape[1]))
+        return x + (x @ waves.T + phases).sin() @ pushes
+
+    return sample_chart(bent, domain, math.nan, n, seed, None)
+
+
+def _ring(angles: Tensor) -> Tensor:
+    u, v = angles.unbind(1)
+    ring = 1 + 0.4 * v.cos()
+    return torch.stack([ring * u.cos(), ring * u.sin(), 0.4 * v.sin()], 1)
+
+
+def _flat_ring(angles: Tensor) -> Tensor:
+    return 0.7 * torch.cat([angles.cos(), angles.sin()], 1)
+
+
+FAMILIES: dict[str, Callable[[int, int], Sample]] = {
+    "loop in R^2": lambda n, seed: warped(unit, unit_sphere(1), 2, n, seed),
+    "loop in R^3": lambda n, seed: warped(unit, unit_sphere(1), 3, n, seed),
+    "blob": lambda n, seed: warped(unit, unit_sphere(2), 3, n, seed),
+    "sheet": lambda n, seed: warped(lambda x: x, box((-1, 1), (-1, 1)), 3, n, seed),
+    "ring": lambda n, seed: warped(_ring, box(TURN, TURN), 3, n, seed),
+    "ring in R^4": lambda n, seed: warped(_flat_ring, box(TURN, TURN), 4, n, seed),
+}

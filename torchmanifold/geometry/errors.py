@@ -1,0 +1,54 @@
+"""The expected errors of a fit: noise from its residuals, and bias from a wider fit."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmanifold._math import matmul, safe_divide
+from torchmanifold.fit import Fit
+
+ERROR_FIELDS = ("frames", "form", "radius", "misfit", "tilt_gain", "form_gain")
+_SHARED_NOISE = 0.4  # of the fall in variance: the two fits see mostly the same points
+
+
+class SquaredErrors(NamedTuple):
+    tangents: Tensor
+    curvature: Tensor
+
+
+def squared_errors(
+    fit: Fit, wider: Fit, growth: float, degree: Tensor | int, noise: Tensor
+) -> SquaredErrors:
+    """For each point, given a second fit with ``growth`` times the radius and the noise variance.
+
+    Bias grows as a power of the radius, so it follows from the part of the difference between the
+    two fits that noise does not explain.
+    """
+    ambient, dim = fit["frames"].shape[1:]
+    order = 2.0 + (degree >= 4)  # in the limit 4, but wide patches are far from it
+    leverage = wider["valid"] / (growth**order - 1) ** 2
+
+    def total(gap: Tensor, gain: str, power: int) -> Tensor:
+        own, other = (
+            (ambient - dim) * noise * safe_divide(f[gain], f["radius"] ** power)
+            for f in (fit, wider)
+        )
+        return own + leverage * (gap - _SHARED_NOISE * (own - other).clamp_min(0)).clamp_min(0)
+
+    curvature = total(_form_gap(fit, wider), "form_gain", 4)
+    # Noise also moves a point along the manifold, to where the tangents differ.
+    bend2 = torch.minimum(*(f["form"].square().sum((1, 2, 3)) for f in (fit, wider)))
+    return SquaredErrors(total(_tangent_gap(fit, wider), "tilt_gain", 2) + noise * bend2, curvature)
+
+
+def _tangent_gap(a: Fit, b: Fit) -> Tensor:
+    across = a["frames"] - matmul(b["frames"], matmul(b["frames"].mT, a["frames"]))
+    return across.square().sum((1, 2))
+
+
+def _form_gap(a: Fit, b: Fit) -> Tensor:
+    turn = matmul(a["frames"].mT, b["frames"])
+    turn = 1.5 * turn - 0.5 * matmul(turn, matmul(turn.mT, turn))  # a step to the nearest rotation
+    moved = torch.einsum("nia,nijx,njb->nabx", turn, a["form"], turn)
+    return (moved - b["form"]).square().sum((1, 2, 3))
