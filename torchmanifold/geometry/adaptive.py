@@ -42,6 +42,7 @@ def fit_at_scale(
         name: part.sum(0).to(part).expand(len(queries), *part.shape[1:])
         for name, part in blank.items()
     }
+    fit["size"] = torch.zeros_like(rungs)
     available = fitter.sites.bounds.diff()[queries.ids]
     previous = torch.zeros_like(queries.points[:, 0])
     while pending.any():
@@ -54,6 +55,7 @@ def fit_at_scale(
         with torch.no_grad():
             allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
             allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise[chosen] * noisiness[chosen]))
+        trial["size"] = torch.full_like(chosen, size_at(rung))
         if shared:
             rough = trial["valid"] & (noise_variance(trial) > allowed)
             trial = sidestep(fitter, asked, trial, rough, size_at(rung), degree)

@@ -24,7 +24,7 @@ def sidestep(fitter: Fitter, queries: Sites, fit: Fit, rough: Tensor, k: int, de
     lenders, costs = _best_lenders(fitter, queries.subset(rough), k, degree)
     better = _GAIN * costs < _cost(noise_variance(fit), fit["offset"])[rough]
     moved = rough.masked_scatter(rough, better)
-    fields = tuple(name for name in fit if name != "valid")
+    fields = tuple(name for name in fit if name not in ("valid", "size"))
     return overwritten(
         fit, moved, fitter.borrowed(lenders[better], queries.subset(moved), k, degree, fields)
     )

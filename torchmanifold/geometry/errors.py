@@ -7,6 +7,9 @@ from torch import Tensor
 
 from torchmanifold._math import matmul, safe_divide
 from torchmanifold.fit import Fit
+from torchmanifold.geometry.patches import noise_variance
+from torchmanifold.geometry.plan import Plan
+from torchmanifold.search import Sites
 
 ERROR_FIELDS = ("frames", "form", "radius", "misfit", "tilt_gain", "form_gain")
 _SHARED_NOISE = 0.4  # of the fall in variance: the two fits see mostly the same points
@@ -18,7 +21,7 @@ class SquaredErrors(NamedTuple):
 
 
 def squared_errors(
-    fit: Fit, wider: Fit, growth: float, degree: Tensor | int, noise: Tensor
+    fit: Fit, wider: Fit, growth: float, degree: int, noise: Tensor
 ) -> SquaredErrors:
     """For each point, given a second fit with ``growth`` times the radius and the noise variance.
 
@@ -40,6 +43,21 @@ def squared_errors(
     # Noise also moves a point along the manifold, to where the tangents differ.
     bend2 = torch.minimum(*(f["form"].square().sum((1, 2, 3)) for f in (fit, wider)))
     return SquaredErrors(total(_tangent_gap(fit, wider), "tilt_gain", 2) + noise * bend2, curvature)
+
+
+def final_errors(sites: Sites, fit: Fit, plan: Plan) -> SquaredErrors:
+    """The same for a finished fit, at the cost of a wider one."""
+    dim = plan.fitter.dim
+
+    def compare(queries: Sites, own: Fit, k: int, degree: int) -> Fit:
+        wider_k = round(k * 2 ** min(dim / 2, 1))
+        wider = plan.fitter.shared(queries, wider_k, degree, ERROR_FIELDS)
+        growth = (wider_k / k) ** (1 / dim)
+        return squared_errors(own, wider, growth, degree, noise_variance(own))._asdict()
+
+    blank = dict.fromkeys(SquaredErrors._fields, 0 * fit["misfit"])
+    found = plan.redo(sites, fit | blank, compare)
+    return SquaredErrors._make(found[name] for name in blank)
 
 
 def _tangent_gap(a: Fit, b: Fit) -> Tensor:

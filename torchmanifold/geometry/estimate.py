@@ -17,6 +17,7 @@ from torchmanifold.geometry.checks import (
 from torchmanifold.geometry.dimension import resolve_dim
 from torchmanifold.geometry.orientation import check_orient, orient_normals
 from torchmanifold.geometry.patches import Fitter
+from torchmanifold.geometry.plan import Plan
 from torchmanifold.geometry.result import Geometry, all_fields
 from torchmanifold.geometry.scale import Target, choose_scale, default_degrees
 from torchmanifold.geometry.survey import survey
@@ -95,9 +96,12 @@ def fixed_geometry(
 def _at_fixed_scale(
     cloud: Cloud, arranged: Arranged, dim: int, k: int, degree: int, fields: tuple[str, ...]
 ) -> Geometry:
-    fit = Fitter(arranged.sites, dim).exact(arranged.sites, k, degree, fields)
-    sizes, degrees = (cloud.ids.new_full(cloud.cloud_shape, value) for value in (k, degree))
-    return Geometry(dim, sizes, degrees, cloud, arranged, fit, degree > 1)
+    fitter, ids = Fitter(arranged.sites, dim), arranged.sites.ids
+    fit = fitter.exact(arranged.sites, k, degree, fields)
+    sizes, degrees = (ids.new_full((), value) for value in (k, degree))
+    plan = Plan(fitter, sizes.expand_as(ids), degrees.expand_as(ids))
+    sizes, degrees = (part.repeat(cloud.cloud_shape) for part in (sizes, degrees))
+    return Geometry(dim, sizes, degrees, cloud, arranged, fit, plan, degree > 1)
 
 
 def _at_chosen_scale(
@@ -116,7 +120,8 @@ def _at_chosen_scale(
     fit = fit_at_scale(surveyed, scale, sites, surveyed.noisiness, fields, shared=True)
     fit["outlier"] = (sites.ids < sites.count).index_fill(0, surveyed.positions, False)
     sizes, chosen = (cloud.per_cloud(part[:-1]) for part in (scale.sizes, scale.degree))
-    return Geometry(dim, sizes, chosen, cloud, arranged, fit, degree != 1)
+    plan = Plan(surveyed.inliers, fit.pop("size"), scale.degree[sites.ids])
+    return Geometry(dim, sizes, chosen, cloud, arranged, fit, plan, degree != 1)
 
 
 def _estimate(

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchmanifold._cloud import Array, Cloud, as_real
-from torchmanifold._math import matmul, safe_divide, safe_sqrt
+from torchmanifold._cloud import Array, Cloud, as_real, full_precision
+from torchmanifold._math import matmul, safe_sqrt
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import curvature
 from torchmanifold.geometry.checks import check_curved
+from torchmanifold.geometry.errors import final_errors
+from torchmanifold.geometry.plan import Plan
 from torchmanifold.search import Arranged
 
 _LEAST_FREEDOM = 1e-3  # below it a fit interpolates, and says nothing about the noise
@@ -40,6 +42,7 @@ class Geometry:
     _cloud: Cloud
     _arranged: Arranged
     _fit: Fit
+    _plan: Plan
     _curved: bool
 
     def __repr__(self) -> str:
@@ -174,14 +177,17 @@ class Geometry:
 
     @property
     def tangent_error(self) -> Tensor:
-        """``(..., N)`` standard error of the tangent space, as a norm of angles in radians."""
-        return self._error(self._fit["tilt_gain"], 1)
+        """``(..., N)`` expected error of the tangent space, as a norm of angles in radians.
+
+        It is a root mean square that counts noise and bias. Each access costs a wider fit.
+        """
+        return self._error("tangents")
 
     @property
     def curvature_error(self) -> Tensor:
-        """``(..., N)`` standard error of the second fundamental form, as a Frobenius norm."""
+        """``(..., N)``: the same for the second fundamental form, as a Frobenius norm."""
         check_curved(self._curved)
-        return self._error(self._fit["form_gain"], safe_divide(1, self._fit["radius"]))
+        return self._error("curvature")
 
     @property
     def _backend(self) -> str:
@@ -205,8 +211,10 @@ class Geometry:
     def _shape(self) -> Tensor:
         return curvature.shape_operator(self._form, self._normals)
 
-    def _error(self, gain: Tensor, unit: Tensor | int) -> Tensor:
-        error = unit * safe_sqrt((self._cloud.ambient - self.dim) * self._fit["misfit"] * gain)
+    def _error(self, name: str) -> Tensor:
+        with full_precision(self._cloud.points.device):
+            errors = final_errors(self._arranged.sites, self._fit, self._plan)
+        error = safe_sqrt(getattr(errors, name))
         return self._result(error.where(self._fit["freedom"] > _LEAST_FREEDOM, torch.inf))
 
     def _by_row(self, values: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ _PROBES = 200
 _PAST = 1.3  # times the least error: the minimum lies behind
 _MISFIT = 4.0  # times its residual variance: so it does here
 _CLEARLY = 0.93  # thick patches hide their bias, so a wider one must do this much better
+_CRISP = 0.35
 _ROUND = 0.15  # narrower neighbourhoods follow a scan line, and not the manifold
 
 
@@ -46,6 +47,7 @@ class _Rung(NamedTuple):
     spans: Tensor
     covers: Tensor  # most neighbourhoods spread along every tangent
     sound: Tensor  # and are thin too
+    crisp: Tensor  # and by a wide margin
 
 
 class Probes:
@@ -72,9 +74,9 @@ class Probes:
             return 2 * segments.total(probes, (holds & valid).long()) > probes.bounds.diff()
 
         covers = mostly(roundness(fit, dim) > _ROUND)
-        sound = covers & mostly(thickness(fit, dim) < THIN)
+        sound, crisp = (covers & mostly(thickness(fit, dim) < most) for most in (THIN, _CRISP))
         noise = segments.median(probes, variance, valid)
-        return _Rung(fit, variance, noise, count > 0, covers, sound)
+        return _Rung(fit, variance, noise, count > 0, covers, sound, crisp)
 
     def risk(self, own: _Rung, wider: _Rung, growth: float, degree: int, target: Target) -> Tensor:
         """The mean error of the tangents, or its geometric mean with that of the curvature."""
@@ -118,7 +120,7 @@ def climb(probes: Probes, degree: int, target: Target) -> Scale:
 
         past = (sound | (covers & own.covers)) & (risk > _PAST * least)
         climbing &= ~(past | (sound & (own.noise > _MISFIT * noise)))
-        lower = risk < least.where(own.sound, _CLEARLY * least)
+        lower = risk < least.where(own.crisp, _CLEARLY * least)
         better = torch.where(own.covers == covers, lower, own.covers)
         better &= climbing & own.spans
         least = risk.where(better | (climbing & own.covers & (risk < least)), least)
