@@ -43,3 +43,17 @@ FAMILIES: dict[str, Callable[[int, int], Sample]] = {
     "ring": lambda n, seed: warped(_ring, box(TURN, TURN), 3, n, seed),
     "ring in R^4": lambda n, seed: warped(_flat_ring, box(TURN, TURN), 4, n, seed),
 }
+
+
+def scanned_torus(around: int, across: int) -> tuple[Tensor, Tensor]:
+    """Points and normals of the default torus, on a grid that may be far finer in one direction."""
+    u, v = torch.cartesian_prod(*(torch.arange(n) * TURN[1] / n for n in (around, across))).T
+    normals = torch.stack([v.cos() * u.cos(), v.cos() * u.sin(), v.sin()], 1)
+    return 2 * torch.stack([u.cos(), u.sin(), 0 * u], 1) + 0.7 * normals, normals
+
+
+def cube(n: int, dim: int = 2) -> tuple[Tensor, Tensor]:
+    """Points and normals of the boundary of [-1, 1]^(dim + 1)."""
+    points = 2 * torch.rand(n, dim + 1, generator=torch.Generator().manual_seed(0)) - 1
+    normals = torch.eye(dim + 1)[torch.arange(n) % (dim + 1)] * points.sign()
+    return points.where(normals == 0, normals), normals

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import shapes
 import torch
 from test_gradients import check
 from torch.testing import assert_close
@@ -96,3 +97,101 @@ def test_a_patch_that_bridges_two_sheets_shrinks():
     noise = clean.with_gaussian_noise(0.01 * clean.reach, seed=302).points - clean.points
     reach = tm.estimate_reach(clean.points + ramp * noise)
     assert reach.value.item() == pytest.approx(clean.reach, rel=0.1)
+
+
+def errors(g, sample):
+    """At each point: of the tangents, and of the second fundamental form."""
+    tilts = g.frames - sample.projectors @ g.frames
+    bends = g.second_fundamental_form - sample.form_in(g.frames)
+    return torch.stack([tilts.flatten(1).norm(dim=1), bends.flatten(1).norm(dim=1)])
+
+
+def degrees_between(a, b):
+    return torch.linalg.cross(a, b).norm(dim=1).clamp_max(1).asin().rad2deg()
+
+
+@pytest.mark.parametrize("family", ["loop in R^3", "blob", "ring in R^4"])
+@pytest.mark.parametrize("noise", [0.001, 0.02])
+def test_the_scale_is_near_the_best_and_the_errors_are_calibrated(family, noise):
+    sample = shapes.FAMILIES[family](2000, 50).with_gaussian_noise(noise)
+    fixed = [
+        tm.estimate_geometry(sample.points, sample.dim, k=k, degree=degree)
+        for degree in (2, 4)
+        for k in (30, 60, 120, 240, 480)
+    ]
+    best = torch.stack([errors(g, sample).mean(1) for g in fixed]).amin(0)
+    chosen = tm.estimate_geometry(sample.points)
+    assert (errors(chosen, sample).mean(1) < 1.5 * best).all()
+    for g in (chosen, fixed[0], fixed[2]):
+        scores = errors(g, sample) / torch.stack([g.tangent_error, g.curvature_error])
+        assert ((scores < 2).float().mean(1) > 0.9).all()
+        assert (scores.median(1).values > 0.4).all()
+
+
+@pytest.mark.parametrize("grid", [(80, 600), (1000, 30)])
+@pytest.mark.parametrize("noise", [0.0, 0.002])
+def test_scan_lines(grid, noise):
+    points, normals = shapes.scanned_torus(*grid)
+    points = points + noise * torch.randn_like(points)
+    assert degrees_between(tm.estimate_normals(points), normals).quantile(0.99) < 1
+    assert tm.estimate_reach(points).value.item() == pytest.approx(0.7, rel=0.02)
+
+
+@pytest.mark.parametrize(("noise", "share"), [(0.0, 0.7), (0.005, 1.0)])
+def test_edges_stay_sharper_than_with_any_pca(device, noise, share):
+    points, normals = (part.to(device) for part in shapes.cube(10000))
+    points = points + noise * torch.randn_like(points)
+
+    def rms(**options):
+        angles = degrees_between(tm.estimate_normals(points, **options), normals)
+        return angles.square().mean().sqrt()
+
+    assert rms() < share * min(rms(k=k, degree=1) for k in (8, 12, 18, 27, 40))
+
+
+def test_automatic_fits_are_differentiable_beside_edges():
+    points = shapes.cube(900)[0].double()
+    points = points + 1e-3 * torch.randn_like(points)
+    assert check(lambda x: tm.estimate_geometry(x, 2).projectors, points)
+
+
+def spheres(gap, noise):
+    inner, outer = ds.sphere(2000).points, ds.sphere(2000, radius=1 + gap, seed=1).points
+    return torch.cat([inner, outer]) + noise * torch.randn(4000, 3)
+
+
+def graph(height, noise=0.0):
+    plane = 2 * torch.rand(6000, 2) - 1
+    return torch.cat([plane, height(plane)[:, None]], 1) + noise * torch.randn(6000, 3)
+
+
+def figure_eight():
+    t = 2 * torch.pi * torch.rand(3000)
+    return torch.stack([t.sin(), (2 * t).sin() / 2], 1)
+
+
+UNRESOLVED = {
+    "cube": (lambda: shapes.cube(6000)[0], 2, "corner"),
+    "cone": (lambda: graph(lambda x: x.norm(dim=1)), 2, "corner"),
+    "shallow crease": (lambda: graph(lambda x: 0.2 * x[:, 0].abs(), 0.002), 2, "corner"),
+    "crossing": (figure_eight, 1, "crossing"),
+    "merged sheets": (lambda: spheres(0.4, 0.06), 2, "merged"),
+    "close sheets": (lambda: spheres(0.05, 0.004), 2, "two sheets"),
+    "too few": (lambda: ds.ellipsoid(2000, (1.5, 1.4, 1.3, 1.1, 1, 0.9)).points, 5, "too few"),
+}
+
+
+@pytest.mark.parametrize("name", UNRESOLVED)
+def test_an_unresolved_reach_says_why(name):
+    make, dim, cause = UNRESOLVED[name]
+    reach = tm.estimate_reach(make(), dim)
+    assert not reach.resolved
+    assert cause in reach.message
+
+
+def test_doubts_are_for_each_cloud():
+    clouds = [spheres(0.4, 0.004), spheres(0.05, 0.004), shapes.cube(4000)[0]]
+    clouds.append(ds.torus(4000).with_perpendicular_noise(0.02).points)
+    reach = tm.estimate_reach(torch.stack(clouds), 2)
+    assert reach.resolved.tolist() == [True, False, False, True]
+    assert_close(reach.value[[0, 3]], torch.tensor([0.2, 0.7]), rtol=0.05, atol=0)

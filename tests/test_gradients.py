@@ -37,7 +37,7 @@ def check(function, points, **options):
         return mixing.to(values) @ values
 
     return gradcheck(
-        reduced, steps, eps=1e-8, nondet_tol=1e-8, **{"rtol": 1e-4, "atol": 1e-4, **options}
+        reduced, steps, nondet_tol=1e-8, **{"eps": 1e-8, "rtol": 1e-4, "atol": 1e-4, **options}
     )
 
 
@@ -92,6 +92,7 @@ def test_layers_pass_a_full_gradcheck(layer, cloud):
 def test_flat_grid(device, axis):
     # Where these tie or are 0, they have a kink, and finite differences have no one value.
     kinks = "radii", "eigenvalues", "principal_directions", "principal_curvatures", "max_curvature"
+    kinks += "tangent_error", "curvature_error"
     assert check(lambda x: every_field(x, 2, 16, skip=kinks), reference.grid(9, axis).to(device))
 
 

@@ -138,6 +138,8 @@ def _pull_back(symbol: Symbol, gradient: Value) -> tuple[Value, ...]:
             return gradient * b, gradient * a
         case "div", (_, b):
             return gradient / b, -(gradient / b) * symbol
+        case "abs", (a,):
+            return (apply("select", apply("less", a, 0.0), -gradient, gradient),)
         case "sqrt", _:
             return (0.5 * gradient / symbol,)
         case "select", (mask, _, _):

@@ -137,7 +137,8 @@ class Patch(Jet):
     def tilt_gain(self) -> Matrix:
         """The same for the slopes, summed, in units of the radius."""
         slopes = self._to_parameters @ self._derivatives(1)
-        return self._trace(self._covariance(slopes))
+        # Rounding can flip the sign of the huge variance of a nearly singular fit.
+        return abs(self._trace(self._covariance(slopes)))
 
     @cached_property
     def form_covariance(self) -> Matrix:
@@ -149,7 +150,7 @@ class Patch(Jet):
         """The same for all entries of ``form``, summed."""
         pairs = monomials.symmetric_pairs(self._model.dim)
         copies = self._xp.constant(tuple(1.0 if a == b else 2.0 for a, b in pairs))
-        return self._trace(self.form_covariance * copies)
+        return abs(self._trace(self.form_covariance * copies))
 
     @cached_property
     def _noise_moments(self) -> Matrix:

@@ -6,14 +6,15 @@ from torch import Tensor
 from torchmanifold._math import safe_divide
 from torchmanifold.fit import Fit
 from torchmanifold.geometry.edges import sidestep
-from torchmanifold.geometry.ladder import DOUBLING, THIN, Scale, size_at
-from torchmanifold.geometry.patches import noise_variance, thickness
+from torchmanifold.geometry.ladder import DOUBLING, SHAKY, THIN, Scale, size_at
+from torchmanifold.geometry.patches import noise_variance, overwritten, shakiness, thickness
 from torchmanifold.geometry.survey import Survey
 from torchmanifold.search import Sites
 
 _LOCAL_SLACK = 2.0  # the survey measures the local noise to about this factor
 _FALL = 0.85  # of the residual variance, over one rung
 _NOISIER = 4.0  # times the cloud's variance
+_HOPELESS = 200.0  # shakiness that no boundary explains
 _GROWTH = 4 * DOUBLING  # rungs that a point may climb above its cloud's
 
 
@@ -33,7 +34,11 @@ def fit_at_scale(
     """
     fitter = survey.inliers
     fit_with = fitter.shared if shared else fitter.exact
-    fields = tuple(dict.fromkeys((*fields, "offset", "radius", "eigenvalues", "misfit", "freedom")))
+    fields = tuple(
+        dict.fromkeys(
+            (*fields, "offset", "radius", "eigenvalues", "misfit", "freedom", "tilt_gain")
+        )
+    )
     degrees, start, lowest, noise = (part[queries.ids] for part in scale[:4])
     rungs, pending = start.clone(), scale.spans[queries.ids]
     # Starting from an empty sum keeps the result in the graph even if no point gets a fit.
@@ -42,7 +47,7 @@ def fit_at_scale(
         name: part.sum(0).to(part).expand(len(queries), *part.shape[1:])
         for name, part in blank.items()
     }
-    fit["size"] = torch.zeros_like(rungs)
+    fit |= {"size": torch.zeros_like(rungs), "aside": torch.zeros_like(pending)}
     available = fitter.sites.bounds.diff()[queries.ids]
     previous = torch.zeros_like(queries.points[:, 0])
     while pending.any():
@@ -55,26 +60,27 @@ def fit_at_scale(
         with torch.no_grad():
             allowed = noise[chosen] * (1.2 + 4 * safe_divide(2, trial["freedom"]).sqrt())
             allowed = torch.maximum(allowed, _LOCAL_SLACK * (noise[chosen] * noisiness[chosen]))
-        trial["size"] = torch.full_like(chosen, size_at(rung))
         if shared:
             rough = trial["valid"] & (noise_variance(trial) > allowed)
             trial = sidestep(fitter, asked, trial, rough, size_at(rung), degree)
+        trial["size"] = torch.full_like(chosen, size_at(rung))
         variance, thick = noise_variance(trial).detach(), thickness(trial, fitter.dim) > THIN
         # Bias falls as a patch shrinks. A moderate excess that does not is noise after all.
         plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
         plateau &= variance < _NOISIER * allowed
+        shaky = shakiness(trial, fitter.dim, size_at(rung), degree)
+        plateau |= (rung < start[chosen]) & (shaky > SHAKY)
         valid, previous[chosen] = trial["valid"] & ~plateau, variance
         if everyone and valid.all():
-            fit = trial
+            fit |= trial
         else:
-            fit = {
-                name: part.index_put((chosen[valid],), trial[name][valid])
-                for name, part in fit.items()
-            }
+            fit = overwritten(fit, chosen[valid], {name: trial[name][valid] for name in trial})
 
         down = valid & (variance > allowed)
         noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
-        up = ~valid | (~down & noisier & thick)
+        hopeless = shaky > _HOPELESS
+        up = ~valid | hopeless | (~down & noisier & thick)
+        down &= ~hopeless
         down &= (lowest[chosen] <= rung - DOUBLING // 2) & (rung <= start[chosen])
         up &= (start[chosen] <= rung) & (rung < start[chosen] + _GROWTH)
         up &= size_at(rung) < available[chosen]

@@ -12,7 +12,6 @@ from torchmanifold.geometry.plan import Plan
 from torchmanifold.search import Sites
 
 ERROR_FIELDS = ("frames", "form", "radius", "misfit", "tilt_gain", "form_gain")
-_SHARED_NOISE = 0.4  # of the fall in variance: the two fits see mostly the same points
 
 
 class SquaredErrors(NamedTuple):
@@ -30,6 +29,8 @@ def squared_errors(
     """
     ambient, dim = fit["frames"].shape[1:]
     order = 2.0 + (degree >= 4)  # in the limit 4, but wide patches are far from it
+    # The closer the two sizes, the more of their noise is the same, and cancels.
+    unshared = min(1.0, 2.2 * (growth - 1))
     leverage = wider["valid"] / (growth**order - 1) ** 2
 
     def total(gap: Tensor, gain: str, power: int) -> Tensor:
@@ -37,7 +38,7 @@ def squared_errors(
             (ambient - dim) * noise * safe_divide(f[gain], f["radius"] ** power)
             for f in (fit, wider)
         )
-        return own + leverage * (gap - _SHARED_NOISE * (own - other).clamp_min(0)).clamp_min(0)
+        return own + leverage * (gap - unshared * (own - other).clamp_min(0)).clamp_min(0)
 
     curvature = total(_form_gap(fit, wider), "form_gain", 4)
     # Noise also moves a point along the manifold, to where the tangents differ.
@@ -45,12 +46,17 @@ def squared_errors(
     return SquaredErrors(total(_tangent_gap(fit, wider), "tilt_gain", 2) + noise * bend2, curvature)
 
 
+def widened(k: int, dim: int) -> int:
+    """The size of the patch that a finished one is checked against."""
+    return round(k * 2 ** min(dim / 2, 1))
+
+
 def final_errors(sites: Sites, fit: Fit, plan: Plan) -> SquaredErrors:
     """The same for a finished fit, at the cost of a wider one."""
     dim = plan.fitter.dim
 
     def compare(queries: Sites, own: Fit, k: int, degree: int) -> Fit:
-        wider_k = round(k * 2 ** min(dim / 2, 1))
+        wider_k = widened(k, dim)
         wider = plan.fitter.shared(queries, wider_k, degree, ERROR_FIELDS)
         growth = (wider_k / k) ** (1 / dim)
         return squared_errors(own, wider, growth, degree, noise_variance(own))._asdict()

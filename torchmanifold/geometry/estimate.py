@@ -1,11 +1,12 @@
 """Tangent spaces and curvature."""
 
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from torchmanifold._cloud import Array, Cloud, full_precision, pack
+from torchmanifold._cloud import Array, Cloud, as_integer, full_precision, pack
 from torchmanifold.geometry.adaptive import fit_at_scale
 from torchmanifold.geometry.checks import (
     check_degree,
@@ -24,6 +25,7 @@ from torchmanifold.geometry.survey import survey
 from torchmanifold.search import Arranged, arrange
 
 Orient = str | Array | Sequence[float] | None
+RefineLoss = Literal["squared", "robust"]
 
 
 def estimate_geometry(
@@ -32,6 +34,8 @@ def estimate_geometry(
     *,
     k: int | None = None,
     degree: int | None = None,
+    refine_steps: int = 0,
+    refine_loss: RefineLoss = "squared",
     orient: Orient = None,
     mask: Array | None = None,
     batch: Array | None = None,
@@ -45,6 +49,9 @@ def estimate_geometry(
             more noise and blur more detail. Chosen for each cloud by default.
         degree: Of the polynomial; 1 is weighted PCA. By default 2 if ``k`` is given, and otherwise
             chosen with it.
+        refine_steps: Steps on the Grassmannian that minimise each patch's loss over its tangent
+            space and its polynomial together. They cost ``N * k`` each.
+        refine_loss: ``"squared"``, or ``"robust"`` to discount outliers and other faces.
         orient: Where D = dim + 1: ``"outward"``, or a viewpoint for the normals to face, of shape
             ``(D,)`` or one for each cloud.
         mask: ``(..., N)``, true for real points.
@@ -56,7 +63,11 @@ def estimate_geometry(
         >>> g.principal_curvatures.mean(0).round(decimals=2)
         tensor([0.5000, 0.5000])
     """
-    return _estimate(pack(points, mask, batch), dim, k, degree, orient, "curvature")
+    steps = as_integer(refine_steps, "refine_steps", least=0)
+    if refine_loss not in get_args(RefineLoss):
+        raise ValueError(f"refine_loss must be 'squared' or 'robust', got {refine_loss!r}.")
+    cloud = pack(points, mask, batch)
+    return _estimate(cloud, dim, k, degree, orient, "curvature", steps, refine_loss)
 
 
 def estimate_normals(
@@ -125,7 +136,14 @@ def _at_chosen_scale(
 
 
 def _estimate(
-    cloud: Cloud, dim: int | None, k: int | None, degree: int | None, orient: Orient, target: Target
+    cloud: Cloud,
+    dim: int | None,
+    k: int | None,
+    degree: int | None,
+    orient: Orient,
+    target: Target,
+    refine_steps: int = 0,
+    refine_loss: RefineLoss = "squared",
 ) -> Geometry:
     with full_precision(cloud.points.device):
         arranged = arrange(cloud)
@@ -143,6 +161,10 @@ def _estimate(
             geometry = _at_fixed_scale(cloud, arranged, dim, fixed_k, fixed_degree, fields)
         fit = geometry._fit
         check_resolution(sites, sites, fit["valid"], fixed_k)
+        if refine_steps:
+            from torchmanifold.geometry.refine import refine  # geoopt takes a second to load
+
+            fit |= refine(sites, fit, geometry._plan, refine_steps, refine_loss == "robust")
         if orient is not None:
             flip = orient_normals(sites, fit, viewpoints)
             fit["normal"] = torch.where(flip[:, None], -fit["normal"], fit["normal"])

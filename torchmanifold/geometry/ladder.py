@@ -10,6 +10,7 @@ from torchmanifold.fit import coefficient_count
 
 LARGEST_K = 2200
 DOUBLING = 4  # rungs
+SHAKY = 4.0  # see `shakiness`
 THIN = 0.5  # a patch whose noise exceeds this share of its spread is a ball of noise
 
 

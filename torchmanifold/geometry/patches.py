@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmanifold._math import safe_divide, squared_norms
-from torchmanifold.fit import Fit, borrow_patches, fit_patches
+from torchmanifold.fit import Fit, borrow_patches, coefficient_count, fit_patches
 from torchmanifold.geometry import segments
 from torchmanifold.search import Sites, nearest
 
@@ -167,9 +167,14 @@ def thickness(fit: Fit, dim: int) -> Tensor:
     return safe_divide(noise_variance(fit), fit["eigenvalues"][:, :dim].mean(1)).sqrt()
 
 
-def roundness(fit: Fit, dim: int) -> Tensor:
-    """The least variance along a tangent, over the greatest."""
-    return safe_divide(fit["eigenvalues"][:, dim - 1], fit["eigenvalues"][:, 0])
+def shakiness(fit: Fit, dim: int, k: int, degree: int) -> Tensor:
+    """The variance of the slopes, over that from ``k`` points spread evenly through the ball.
+
+    It is large where the neighbours lie on too few scan lines to determine the patch.
+    """
+    odd_terms = ((degree + 1) // 2) ** (2 + 0.45 * dim)  # a fit to the exact factors
+    spare = k - coefficient_count(dim, degree)
+    return fit["tilt_gain"] * spare / (4 / 3 * dim * (dim + 4) * odd_terms)
 
 
 def noise_variance(fit: Fit) -> Tensor:

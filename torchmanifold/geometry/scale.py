@@ -14,12 +14,12 @@ from torch import Tensor
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.errors import ERROR_FIELDS, squared_errors
-from torchmanifold.geometry.ladder import LARGEST_K, THIN, Scale, first_rung, size_at, stride
+from torchmanifold.geometry.ladder import LARGEST_K, SHAKY, THIN, Scale, first_rung, size_at, stride
 from torchmanifold.geometry.patches import (
     Fitter,
     noise_variance,
     rounding_variance,
-    roundness,
+    shakiness,
     thickness,
 )
 from torchmanifold.search import nearest
@@ -31,7 +31,6 @@ _PAST = 1.3  # times the least error: the minimum lies behind
 _MISFIT = 4.0  # times its residual variance: so it does here
 _CLEARLY = 0.93  # thick patches hide their bias, so a wider one must do this much better
 _CRISP = 0.35
-_ROUND = 0.15  # narrower neighbourhoods follow a scan line, and not the manifold
 
 
 def default_degrees(dim: int) -> tuple[int, ...]:
@@ -45,7 +44,7 @@ class _Rung(NamedTuple):
     variance: Tensor  # at each probe
     noise: Tensor
     spans: Tensor
-    covers: Tensor  # most neighbourhoods spread along every tangent
+    covers: Tensor  # most neighbourhoods determine their patch well
     sound: Tensor  # and are thin too
     crisp: Tensor  # and by a wide margin
 
@@ -73,7 +72,7 @@ class Probes:
         def mostly(holds: Tensor) -> Tensor:
             return 2 * segments.total(probes, (holds & valid).long()) > probes.bounds.diff()
 
-        covers = mostly(roundness(fit, dim) > _ROUND)
+        covers = mostly(shakiness(fit, dim, k, degree) < SHAKY)
         sound, crisp = (covers & mostly(thickness(fit, dim) < most) for most in (THIN, _CRISP))
         noise = segments.median(probes, variance, valid)
         return _Rung(fit, variance, noise, count > 0, covers, sound, crisp)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchmanifold._math import safe_divide, squared_norms
+from torchmanifold._math import chunks, safe_divide, squared_norms
 from torchmanifold.search import Sites
 
 
@@ -43,6 +43,12 @@ def ranking(sites: Sites, values: Tensor) -> Tensor:
     return order[sites.ids[order].argsort(stable=True)]
 
 
+def top(sites: Sites, values: Tensor, count: int) -> Tensor:
+    """Ascending positions of the ``count`` sites with the largest values in each cloud."""
+    place = torch.arange(len(sites), device=values.device) - sites.bounds[sites.ids]
+    return ranking(sites, -values)[place < count].sort().values
+
+
 def median(sites: Sites, values: Tensor, counted: Tensor) -> Tensor:
     """``(count + 1,)`` medians, or 0 for a cloud with nothing counted."""
     counts = total(sites, counted.long())
@@ -53,6 +59,13 @@ def median(sites: Sites, values: Tensor, counted: Tensor) -> Tensor:
     order = ranking(sites, values.where(counted, torch.inf))
     middle = (sites.bounds[:-1] + counts // 2).clamp_max(len(values) - 1)
     return values[order[middle]].where(counts > 0, 0)
+
+
+def around(values: Tensor, index: Tensor) -> Tensor:
+    """The median over each row of ``index``, leaving out -1 and NaN, or 0 if nothing is left."""
+    padded = torch.cat([values, values.new_full((1,), torch.nan)])
+    parts = [padded[index[rows]].nanmedian(1).values for rows in chunks(index, index.shape[1])]
+    return torch.cat(parts).nan_to_num(0)
 
 
 def shuffled(sites: Sites) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchmanifold._math import chunks, safe_divide, squared_norms, take_or
+from torchmanifold._math import safe_divide, squared_norms, take_or
 from torchmanifold.fit import coefficient_count
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.ladder import LARGEST_K
@@ -91,12 +91,14 @@ def _trial(
     """Whether each point on trial strays from its patch, or is in none of its neighbours'."""
     accused, noise = sites.subset(on_trial), look.noise[inlier]
     index = nearest(jurors, k, accused)
-    allowed = _medians(noise, index)
+    allowed = segments.around(noise, index)
     if wide:
-        allowed = torch.minimum(allowed, _medians(noise, nearest(jurors, _JURY * k, accused)))
+        allowed = torch.minimum(
+            allowed, segments.around(noise, nearest(jurors, _JURY * k, accused))
+        )
     # Midway between two sheets, a point may lie on the quadric through both.
     gaps = _farthest(jurors, accused, nearest(jurors, 2, accused))
-    radii = _medians(look.radius[inlier], index)
+    radii = segments.around(look.radius[inlier], index)
     return (look.excess[on_trial] > allowed) | ((radii > 0) & (gaps > 1.5 * radii))
 
 
@@ -104,7 +106,7 @@ def _in_a_feature(sites: Sites, aside: Tensor, radii: Tensor, k: int) -> Tensor:
     """Points that stray together, as densely as the inliers lie, are a sharp rim and no clutter."""
     strays = sites.subset(aside)
     index = nearest(sites, k, strays)
-    dense = _farthest(sites, strays, index) < 1.2 * _medians(radii, index)
+    dense = _farthest(sites, strays, index) < 1.2 * segments.around(radii, index)
     return dense & ((aside[index] & (index >= 0)).sum(1) >= _COMPANY)
 
 
@@ -113,7 +115,7 @@ def _noisiness(sites: Sites, inliers: Fitter, noise: Tensor, k: int) -> Tensor:
     """A median over a wide neighbourhood, of which an edge takes up too little to count."""
     sizes = inliers.sites.sizes
     posts = inliers.sites.subset(inliers.sample((2 * sizes // (_JURY * k)).clamp_min(64)))
-    levels = _medians(noise, nearest(inliers.sites, _JURY * k, posts))
+    levels = segments.around(noise, nearest(inliers.sites, _JURY * k, posts))
     ratios = safe_divide(levels, segments.median(posts, levels, levels >= 0)[posts.ids])
     return take_or(ratios, nearest(posts, 1, sites)[:, 0], 0)
 
@@ -149,9 +151,3 @@ def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
 def _farthest(sites: Sites, queries: Sites, index: Tensor) -> Tensor:
     squared = squared_norms(sites.points[index] - queries.points[:, None])
     return squared.where(index >= 0, 0).amax(1).sqrt()
-
-
-def _medians(values: Tensor, index: Tensor) -> Tensor:
-    padded = torch.cat([values, values.new_full((1,), torch.nan)])
-    parts = [padded[index[rows]].nanmedian(1).values for rows in chunks(index, index.shape[1])]
-    return torch.cat(parts).nan_to_num(0)

@@ -49,8 +49,8 @@ def plug_in_bounds(cloud: Cloud, dim: int | None, frames: Tensor) -> Bounds:
     net = PairTest(frames, normals, zeros, rounding, zeros + tilt**2, margin=2.0)
     partner = partners(anchors, net, zeros == 0, opening=0.0)
     of_row = arranged.of_row.where(live[arranged.of_row], -1)
-    facing, thin = facing_bound(anchors, exact, partner), anchors.sizes > 0
-    return Bounds(anchors, arranged.rows[live], of_row, zeros, facing, partner, zeros, thin)
+    facing, doubts = facing_bound(anchors, exact, partner), torch.zeros_like(anchors.sizes)
+    return Bounds(anchors, arranged.rows[live], of_row, zeros, facing, partner, doubts)
 
 
 def _complement(frames: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchmanifold._cloud import Cloud
 from torchmanifold._math import safe_divide, take_or
 from torchmanifold.geometry import segments
+from torchmanifold.geometry.reach.doubts import MESSAGES, Doubt
 from torchmanifold.search import (
     PairTest,
     Sites,
@@ -16,14 +17,7 @@ from torchmanifold.search import (
     split_chords,
 )
 
-_WIDEST_PATCH = 2.0  # in reaches: a wider one smooths over what it should measure
 _HEAD_ON = 0.8  # a bottleneck's chord is at least this share of twice the reach
-_MESSAGES = (
-    "",
-    "no point has enough distinct neighbours to span the dimension",
-    "the noise is as thick as the patches at every scale",
-    "the tightest feature is smaller than the patches: a corner, or too few points",
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,8 +60,7 @@ class Bounds(NamedTuple):
     bending: Tensor  # from the anchor's own curvature
     facing: Tensor  # from its best partner
     partner: Tensor
-    radii: Tensor
-    thin: Tensor  # for each cloud
+    doubts: Tensor  # for each cloud
 
 
 def facing_bound(anchors: Sites, test: PairTest, partner: Tensor) -> Tensor:
@@ -97,13 +90,12 @@ def summarise(cloud: Cloud, bounds: Bounds) -> Reach:
     clear = segments.largest(anchors, bounds.bending)[:-1] * value < 0.98
     is_bottleneck = clear & (chord > _HEAD_ON * 2 * value)
 
-    reason = torch.where(take_or(bounds.radii, winner, 0) > _WIDEST_PATCH * value, 3, 0)
-    reason = reason.where(bounds.thin, 2).where(winner >= 0, 1)
+    doubts = bounds.doubts.where(winner >= 0, Doubt.NO_PATCH)
     return Reach(
         cloud.per_cloud(value.to(dtype)),
         cloud.per_row(take_or(local, bounds.of_row, torch.nan).to(dtype)),
         cloud.per_cloud(pair),
         cloud.per_cloud(is_bottleneck),
-        cloud.per_cloud(reason == 0),
-        "; ".join(_MESSAGES[code] for code in reason[reason > 0].unique().tolist()),
+        cloud.per_cloud(doubts == Doubt.NONE),
+        "; ".join(MESSAGES[code] for code in doubts.unique().tolist() if code),
     )
