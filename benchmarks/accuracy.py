@@ -1,5 +1,6 @@
 """Measure the errors that docs/accuracy.md reports: python benchmarks/accuracy.py."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import peers
+import shapes
 import torch
 from torch import Tensor
 
@@ -37,8 +39,10 @@ def errors(sample: ds.Sample) -> Tensor:
     """Relative RMS error of II, and relative error of the reach, with default arguments."""
     g, kept = tm.estimate_geometry(sample.points), sample.on_manifold
     found, exact = g.second_fundamental_form[kept], sample.form_in(g.frames)[kept]
-    reach = tm.estimate_reach(sample.points).value / sample.reach - 1
-    return torch.stack([(found - exact).norm() / exact.norm(), reach])
+    reach = tm.estimate_reach(sample.points)
+    if not reach.resolved:
+        print(f"  ({sample}: {reach})")
+    return torch.stack([(found - exact).norm() / exact.norm(), reach.value / sample.reach - 1])
 
 
 def conditions(clean: ds.Sample, seed: int) -> list[ds.Sample]:
@@ -49,7 +53,7 @@ def conditions(clean: ds.Sample, seed: int) -> list[ds.Sample]:
     return [clean, noisy, uneven, noisy.with_clutter(0.05, seed=seed)]
 
 
-def shapes() -> None:
+def known_shapes() -> None:
     print(
         "| Shape | Points | Clean | Noisy | Uneven noise | Noise and outliers |\n"
         + "|---" * 6
@@ -63,17 +67,94 @@ def shapes() -> None:
         print(f"| {name} | {len(runs[0][0].points):,} | {cells} |", flush=True)
 
 
+def point_errors(g: tm.Geometry, sample: ds.Sample) -> Tensor:
+    """``(2, n)``: of the tangents and of II, without the clutter."""
+    tilts = g.frames - sample.projectors @ g.frames
+    bends = g.second_fundamental_form - sample.form_in(g.frames)
+    return torch.stack([x.flatten(1).norm(dim=1) for x in (tilts, bends)])[:, sample.on_manifold]
+
+
+def fresh_shapes() -> None:
+    """Defaults beside the best fixed scale in hindsight, and the share within two errors."""
+    ratios, covered = [], []
+    for seed, make in enumerate(2 * list(shapes.FAMILIES.values()), 1000):
+        clean = make(3000 if seed < 1006 else 8000, seed)
+        spacing = tm.knn(clean.points, 2).distances[:, 1].mean().item()
+        for noise in (0, 0.1, 1, 3):
+            sample = clean.with_gaussian_noise(noise * spacing, seed=seed)
+            fixed = [
+                tm.estimate_geometry(sample.points, clean.dim, k=k, degree=degree)
+                for degree in (2, 3, 4)
+                for k in (round(12 * 2 ** (step / 2)) for step in range(15 if noise else 9))
+                if k > 1.4 * math.comb(degree + clean.dim, degree)
+            ]
+            best = torch.stack([point_errors(g, sample).nanmean(1) for g in fixed]).amin(0)
+            g = tm.estimate_geometry(sample.points)
+            found = point_errors(g, sample)
+            ratios.append(found.nanmean(1) / best)
+            claimed = torch.stack([g.tangent_error, g.curvature_error])
+            covered += [100 * (found < 2 * claimed).float().mean(1)] if noise else []
+    for name, rows in (("Over the best fixed scale", ratios), ("Within two errors, %", covered)):
+        spread = torch.stack(rows).quantile(torch.tensor([0, 0.1, 0.5, 0.9, 1]), 0).T
+        for field, row in zip(("tangents", "II"), spread.tolist(), strict=True):
+            print(f"| {name}, {field} | {' | '.join(f'{x:.3g}' for x in row)} |", flush=True)
+
+
+def peers_torus() -> None:
+    clean = ds.torus(50_000, seed=SEEDS[0])
+    ring, normals = clean.points[:, :2].norm(dim=1), torch.linalg.cross(*clean.frames.unbind(2))
+    exact = torch.stack([(ring - 2) / (0.7 * ring), torch.full_like(ring, 1 / 0.7)], 1)
+    for noise in (0, 0.002, 0.01):
+        points = clean.with_gaussian_noise(noise, seed=SEEDS[0]).points
+        angles = degrees_between(tm.estimate_normals(points), normals)
+        found = tm.estimate_geometry(points, orient="outward").principal_curvatures
+        print(
+            f"Torus, noise {noise}: normals {angles.median():.2g} / {angles.quantile(0.99):.3g} "
+            f"degrees, curvatures {(found - exact).square().mean().sqrt():.2g}"
+        )
+
+
+def refinement() -> None:
+    """RMS error of the tangents / mean error of II, before and after 20 steps."""
+    ring, (points, normals) = ds.torus(4000, major=1.0, seed=SEEDS[0]), shapes.cube(8000)
+    frames = torch.stack([normals.roll(1, 1), normals.roll(2, 1)], 2)
+    cases = {
+        "Clean torus": (ring, 24),
+        "Noise 0.005": (ring.with_gaussian_noise(0.005), 48),
+        "The same with 10% outliers": (ring.with_gaussian_noise(0.005).with_clutter(0.1), 48),
+        "Wide patches, noise 0.02": (ds.torus(4000).with_gaussian_noise(0.02), 200),
+        "Cube": (ds.Sample(points, points, frames, torch.zeros(8000, 2, 2, 3), 0), 40),
+    }
+    for name, (sample, k) in cases.items():
+        cells = []
+        for steps, loss in ((0, "squared"), (20, "squared"), (20, "robust")):
+            g = tm.estimate_geometry(sample.points, 2, k=k, refine_steps=steps, refine_loss=loss)
+            tilts, bends = point_errors(g, sample)
+            cells.append(f"{tilts.square().mean().sqrt():.4f} / {bends.mean():.3f}")
+        print(f"| {name} | {k} | {' | '.join(cells)} |")
+
+
+def degrees_between(a: Tensor, b: Tensor) -> Tensor:
+    return torch.linalg.cross(a, b).norm(dim=1).nan_to_num(1).clamp_max(1).asin().rad2deg()
+
+
+def plain_pca(points: Tensor, k: int) -> Tensor:
+    normals = []
+    for index in tm.knn(points, k).indices.split(10_000):
+        near = points[index] - points[index].mean(1, keepdim=True)
+        normals.append(torch.linalg.eigh(near.mT @ near)[1][..., 0])
+    return torch.cat(normals)
+
+
 def bunny() -> None:
     points = tm.read_points(Path(os.environ["TORCHMANIFOLD_DATA"]) / "bun000.ply")
     theirs = torch.from_numpy(peers.open3d_normals(points.numpy(), 24))
-    near = points[tm.knn(points, 24).indices]
-    near = near - near.mean(1, keepdim=True)
     contenders = {
         "degree 1": tm.estimate_normals(points, k=24, degree=1),
-        "our neighbours with equal weights": torch.linalg.eigh(near.mT @ near)[1][..., 0],
+        "our neighbours with equal weights": plain_pca(points, 24),
     }
     for name, normals in contenders.items():
-        angles = torch.linalg.cross(normals, theirs).norm(dim=1).clamp_max(1).asin().rad2deg()
+        angles = degrees_between(normals, theirs)
         median, tail = angles.median(), angles.quantile(0.99)
         print(f"bun000.ply, {name} against Open3D: median {median:.2g}, 99% {tail:.2g} degrees")
 
@@ -87,20 +168,24 @@ def edges() -> None:
     jitter = torch.randn(100_000, 3, generator=torch.Generator().manual_seed(0))
 
     def rms(normals: Tensor) -> float:
-        sines = torch.linalg.cross(normals, exact).norm(dim=1).nan_to_num(1).clamp_max(1)
-        return sines.asin().rad2deg().square().mean().sqrt().item()
+        return degrees_between(normals, exact).square().mean().sqrt().item()
 
     for noise in (0, 0.00125, 0.006, 0.012):
         noisy = torch.tensor(points).float() + noise * mesh.scale * jitter
-        pca = min(
-            rms(tm.estimate_normals(noisy, k=k, degree=1)) for k in (8, 12, 18, 40, 112, 250, 450)
-        )
+        sizes = (8, 12, 18, 24, 32, 48) if noise < 0.002 else (80, 112, 160, 250, 330, 450)
+        pca = min(rms(plain_pca(noisy, k)) for k in sizes)
+        weighted = min(rms(tm.estimate_normals(noisy, k=k, degree=1)) for k in sizes)
         ours = rms(tm.estimate_normals(noisy))
-        print(f"featuretype.STL, noise {noise}: {ours:.1f} degrees, best PCA {pca:.1f}")
+        print(
+            f"CAD part, noise {noise}: {ours:.1f} degrees, PCA {pca:.1f}, degree 1 {weighted:.1f}"
+        )
 
 
 if __name__ == "__main__":
-    shapes()
+    known_shapes()
+    fresh_shapes()
+    peers_torus()
+    refinement()
     if "TORCHMANIFOLD_DATA" in os.environ:
         edges()
         if find_spec("open3d"):

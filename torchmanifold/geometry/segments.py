@@ -6,6 +6,8 @@ from torch import Tensor
 from torchmanifold._math import chunks, safe_divide, squared_norms
 from torchmanifold.search import Sites
 
+_LAST = torch.iinfo(torch.int64).max
+
 
 def total(sites: Sites, values: Tensor) -> Tensor:
     """``(count + 1, ...)`` sums of values that are 0 at dead sites."""
@@ -37,9 +39,12 @@ def spread(sites: Sites, values: Tensor) -> Tensor:
 
 def ranking(sites: Sites, values: Tensor) -> Tensor:
     """The sites cloud by cloud, each cloud's in ascending order of ``values``."""
+    # Integers sort six times as fast, and the bits of floats order them but for the sign.
+    bits = values.detach().double().view(torch.int64)
+    keys = bits ^ ((bits >> 63) & _LAST)
     if sites.count == 1:
-        return values.detach().where(sites.ids == 0, torch.inf).argsort(stable=True)
-    order = values.detach().argsort(stable=True)
+        return keys.where(sites.ids == 0, _LAST).argsort(stable=True)
+    order = keys.argsort(stable=True)
     return order[sites.ids[order].argsort(stable=True)]
 
 

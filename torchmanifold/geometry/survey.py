@@ -125,8 +125,10 @@ def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
     codimension = asked.points.shape[1] - fitter.dim
     excess = asked.points.new_zeros(len(asked))
     noise, radius = excess.new_full((2, len(asked)), torch.nan)
-    pending = torch.arange(len(asked), device=own.device)
-    while len(pending):
+    due = torch.full_like(own, k)  # the next size that each site tries, or 0
+    while due.any():
+        k = int(due[due > 0].min())
+        pending = torch.nonzero(due == k)[:, 0]
         queries = asked if len(pending) == len(asked) else asked.subset(pending)
         fit = fitter.shared(queries, k, 2, _FIELDS, own[pending])
         valid, variance = fit["valid"], noise_variance(fit)
@@ -141,10 +143,12 @@ def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
         excess[pending] = surprise.where(valid, excess[pending])
         noise[pending] = variance.where(valid, noise[pending])
         radius[pending] = fit["radius"].where(valid & radius[pending].isnan(), radius[pending])
-        k *= 2
-        thin = valid & (thickness(fit, fitter.dim) < _THIN)
-        room = 2 * k <= fitter.sites.bounds.diff()[queries.ids]
-        pending = pending[~thin & room & (k <= LARGEST_K)]
+        thick, sizes = thickness(fit, fitter.dim), fitter.sites.bounds.diff()
+        # Where doubling cannot be enough for a typical site, the cloud skips a step.
+        hopeless = segments.median(queries, thick, valid) > _THIN * 2 ** (1 / fitter.dim)
+        wider = k * (2 + 2 * (hopeless & (8 * k <= sizes) & (4 * k <= LARGEST_K)))
+        wider = wider.where((2 * wider <= sizes) & (wider <= LARGEST_K), 0)
+        due[pending] = wider[queries.ids].where(~valid | (thick >= _THIN), 0)
     return _Look(excess, noise, radius)
 
 

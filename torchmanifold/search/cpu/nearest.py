@@ -19,6 +19,7 @@ from torchmanifold.search.sites import Sites
 
 _ALWAYS_TREE = 48  # up to this D the walk beats matrix products even if it prunes nothing
 _PILOTS = 4
+_SPARSE = 48  # sites for each query: the lanes of a group then lie far apart
 
 
 def nearest(sites: Sites, queries: Sites, k: int) -> Tensor:
@@ -27,9 +28,10 @@ def nearest(sites: Sites, queries: Sites, k: int) -> Tensor:
     boxes = tree.build(axes, points, int(bounds[-1]))
     found = np.empty((rows, k), np.int32)
     asked = queries.points.detach().numpy(), queries.ids.numpy(), queries is sites
+    sparse = _SPARSE * rows < len(points)
 
     def search(span: tuple[int, int]) -> int:
-        return _search(axes, points, bounds, boxes, *asked, found, *span)
+        return _search(axes, points, bounds, boxes, *asked, sparse, found, *span)
 
     if len(axes) > _ALWAYS_TREE and rows > WIDTH * _PILOTS:
         starts = [start for start, _ in spans(rows - WIDTH, WIDTH, _PILOTS)]
@@ -115,6 +117,40 @@ def _collect(marks: ndarray, lane: int, candidates: ndarray, listed: int, row: n
         row[slot] = -1
 
 
+@helper
+def _seed(
+    axes: tuple,
+    points: ndarray,
+    boxes: ndarray,
+    group: ndarray,
+    lane: int,
+    cloud: tuple[int, int],
+    k: int,
+    seeds: ndarray,
+) -> None:
+    """A first bound, from k sites near one query. The walk itself only heads for the first."""
+    node = 1
+    while 2 * node < len(boxes):
+        child = tree.descend(axes, boxes, node, 0, group, lane)[0]
+        for option in (child, child ^ 1):
+            low, high = tree.sites_under(boxes, option)
+            if min(high, cloud[1]) - max(low, cloud[0]) >= k:
+                child = option
+                break
+        else:
+            break
+        node = child
+    first, farthest = max(tree.sites_under(boxes, node)[0], cloud[0]), 0.0
+    if first + k <= cloud[1]:
+        for site in range(first, first + k):
+            total = 0.0
+            for axis in range(len(axes)):
+                total += (np.float64(points[np.uint64(site), axis]) - group[axis, lane]) ** 2
+            farthest = max(farthest, total)
+        # The margin covers the rounding of the walk's own sums.
+        seeds[0, lane] = min(1.01 * farthest + np.finfo(points.dtype).tiny, seeds[0, lane])
+
+
 @kernel
 def _search(
     axes: tuple,
@@ -124,6 +160,7 @@ def _search(
     queries: ndarray,
     ids: ndarray,
     at_home: bool,
+    sparse: bool,
     found: ndarray,
     start: int,
     stop: int,
@@ -134,12 +171,16 @@ def _search(
     room = min(2 * WIDTH * loose, live) + 4 * tree.LEAF
     squared, candidates = np.empty((room, WIDTH), points.dtype), np.empty(room, np.int32)
     group, ranges = np.empty((len(axes), WIDTH), points.dtype), np.empty((2, WIDTH), np.int32)
-    marks = np.empty((room // 64 + 1, WIDTH), np.int64)
+    marks, seeds = np.empty((room // 64 + 1, WIDTH), np.int64), np.empty((1, WIDTH), points.dtype)
 
     for base in range(start, stop, WIDTH):
         tree.fill_lanes(group, queries, len(axes), base)
         first, last = tree.cloud_ranges(ranges, ids, bounds, base)
-        bound, listed, review = full_like(points, np.finfo(points.dtype).max), 0, 2 * k
+        seeds[:] = np.finfo(points.dtype).max
+        for lane in range(WIDTH * sparse):
+            own = ranges[0, lane], ranges[1, lane]
+            _seed(axes, points, boxes, group, lane, own, k, seeds)
+        bound, listed, review = load(seeds, 0), 0, 2 * k if k > 1 else 4 * WIDTH
         node, trail = tree.start_at(boxes, base if at_home else -1)
         while node:
             low, high = tree.sites_under(boxes, node)
@@ -155,6 +196,8 @@ def _search(
                     store(squared, listed, distance)
                     candidates[np.uint64(listed)] = site
                     listed += any_of(distance < bound)
+                    if k == 1:
+                        bound = min(distance, bound)
                 if listed >= review:
                     bound, ties = _tighten(squared, listed, bound, k, loose)
                     listed = _prune(squared, candidates, listed, bound, ties)

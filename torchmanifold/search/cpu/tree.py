@@ -88,13 +88,13 @@ def start_at(boxes: ndarray, site: int) -> tuple[int, int]:
 
 @helper
 def descend(
-    axes: tuple, boxes: ndarray, node: int, trail: int, queries: ndarray
+    axes: tuple, boxes: ndarray, node: int, trail: int, queries: ndarray, lane: int = 0
 ) -> tuple[int, int]:
-    """Step to the child nearer the first query, so that bounds tighten early."""
+    """Step to the child nearer one query, so that bounds tighten early."""
     left, advantage = np.uint64(2 * node), 0.0
     right = left + np.uint64(1)
     for axis in range(len(axes)):
-        x = queries[axis, 0]
+        x = queries[axis, lane]
         to_left = max(min(x, boxes[left, 1, axis]), boxes[left, 0, axis]) - x
         to_right = max(min(x, boxes[right, 1, axis]), boxes[right, 0, axis]) - x
         advantage += to_left * to_left - to_right * to_right
