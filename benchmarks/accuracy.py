@@ -89,7 +89,7 @@ def fresh_shapes() -> None:
                 if k > 1.4 * math.comb(degree + clean.dim, degree)
             ]
             best = torch.stack([point_errors(g, sample).nanmean(1) for g in fixed]).amin(0)
-            g = tm.estimate_geometry(sample.points)
+            g = tm.estimate_geometry(sample.points, clean.dim)
             found = point_errors(g, sample)
             ratios.append(found.nanmean(1) / best)
             claimed = torch.stack([g.tangent_error, g.curvature_error])

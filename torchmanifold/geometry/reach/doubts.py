@@ -20,6 +20,7 @@ _UNSETTLED = 0.22  # the share of the curvature that the patches' width is estim
 _PEAKS = 8  # anchors that are fitted again to see that
 _MISFIT = 25.0  # times the typical residual variance
 _TIGHTER = 1.25
+_WITNESSES = 3  # patches: one may just have met an outlier
 _FAINT = 2.0  # the curvature, over what its margin leaves of it
 _TWO_VALUED = 2.2  # kurtosis: noise of any shape gives 2.5 or more, and two clean sheets 1
 
@@ -62,13 +63,14 @@ def find_doubts(
     seen = bending_bound(fit, 0.0, plan.degrees, feet.backend)
     hidden = (variance > _MISFIT * noise[feet.ids]) & (seen > _TIGHTER * tightest[feet.ids])
     hidden &= fit["misfit"] > torch.finfo(variance.dtype).eps
-    sharp = hidden | (winning & (fit["radius"] * tightness > _WIDEST))
+    sharp = segments.total(feet, hidden.long()) >= _WITNESSES
+    sharp |= segments.largest(feet, fit["radius"] * winning) * tightest > _WIDEST
     curved = segments.largest(feet, bending) > 0.8 * tightest
     unsettled = _smoothed_away(feet, fit, plan, bending, seen) > _UNSETTLED * tightest
     signs = {
         Doubt.THICK: ~thin,
         Doubt.LAYERED: _is_layered(feet, fit["offset"], variance),
-        Doubt.SHARP: segments.total(feet, sharp.long()) > 0,
+        Doubt.SHARP: sharp,
         Doubt.NOISY: noise.sqrt() * tightest > _NOISIEST,
         Doubt.UNSETTLED: curved & unsettled,
         Doubt.FAINT: segments.largest(feet, seen * winning) > _FAINT * tightest,
@@ -104,6 +106,7 @@ def _smoothed_away(feet: Sites, fit: Fit, plan: Plan, bending: Tensor, seen: Ten
     wider = plan.redo(feet, {"valid": peaks, "bend": torch.zeros_like(bending)}, bend_wider)
     peak = segments.largest(feet, bending)
     # Where curvature is level, its highest readings are noise. An isolated peak is real.
-    isolated = segments.median(feet, seen, fit["valid"]) < peak / 2
+    isolated = segments.median(feet, seen, fit["valid"]) < peak / 3
     peak = segments.largest(feet, seen * peaks).where(isolated, peak)
-    return (peak - segments.largest(feet, wider["bend"])) / (2 ** min(1, 2 / dim) - 1)
+    order = segments.largest(feet, plan.degrees).where(~isolated, 2).clamp_min(2)
+    return (peak - segments.largest(feet, wider["bend"])) / (2 ** (order / max(dim, 2)) - 1)

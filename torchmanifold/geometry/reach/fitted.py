@@ -27,6 +27,7 @@ from torchmanifold.search import (
     partners,
 )
 
+_PEAKS, _AROUND = 3, 40
 _POLISHED = 256  # the tightest points of each cloud get an exact search for their partner
 _FIELDS = ("offset", "misfit", "freedom", "foot_gain", "tilt_gain")
 
@@ -76,19 +77,33 @@ def _fit_anchors(
     """
     fitter, dim = surveyed.inliers, surveyed.inliers.dim
     fields, highest = _FIELDS + bending_fields(sites.points.shape[1], dim), default_degrees(dim)[-1]
-    if k is not None:
+    if k is None:
+        probes = Probes(fitter)
+        scale = climb(probes, highest, "curvature")
+        cramped = ~(scale.risk.isfinite() & scale.resolved)
+        if highest > 2 and cramped[:-1].any():
+            scale = climb(probes, 2, "curvature").where(cramped, scale)
+        sizes, degrees, thin = scale.sizes, scale.degree, scale.resolved
+    else:
         degree = highest if k > 1.5 * coefficient_count(dim, highest) else 2
-        chosen = surveyed.positions[fitter.anchors(k)]
-        fit = fitter.exact(sites.subset(chosen), k, degree, fields)
-        degrees = torch.full_like(sites.bounds[1:], degree)
-        return chosen, fit | {"size": torch.full_like(chosen, k)}, degrees, degrees > 0
+        sizes, degrees = (torch.full_like(sites.bounds[1:], value) for value in (k, degree))
+        thin = degrees > 0
 
-    probes = Probes(fitter)
-    scale = climb(probes, highest, "curvature")
-    cramped = ~(scale.risk.isfinite() & scale.resolved)
-    if highest > 2 and cramped[:-1].any():
-        scale = climb(probes, 2, "curvature").where(cramped, scale)
-    chosen = surveyed.positions[fitter.anchors(scale.sizes[:-1])]
-    anchors, noisiness = sites.subset(chosen), surveyed.noisiness[chosen]
-    fit = fit_at_scale(surveyed, scale, anchors, noisiness, fields, shared=False)
-    return chosen, fit, scale.degree, scale.resolved
+    def fit_at(chosen: Tensor) -> Fit:
+        anchors, noisiness = sites.subset(chosen), surveyed.noisiness[chosen]
+        if k is None:
+            return fit_at_scale(surveyed, scale, anchors, noisiness, fields, shared=False)
+        return fitter.exact(anchors, k, degree, fields) | {"size": sizes[anchors.ids]}
+
+    chosen = surveyed.positions[fitter.anchors(sizes[:-1])]
+    fit, anchors = fit_at(chosen), sites.subset(chosen)
+    # A narrow peak of curvature can fall between the anchors, so look again around the highest.
+    with torch.no_grad():
+        bending = bending_bound(fit, fit["misfit"], degrees[anchors.ids], sites.backend)
+    near = nearest(fitter.sites, _AROUND, anchors.subset(segments.top(anchors, bending, _PEAKS)))
+    added = surveyed.positions[near[near >= 0].unique()]
+    added = added[~torch.isin(added, chosen)]
+    if len(added):
+        chosen, order = torch.cat([chosen, added]).sort()
+        fit = {name: torch.cat([fit[name], part])[order] for name, part in fit_at(added).items()}
+    return chosen, fit, degrees, thin
