@@ -6,7 +6,7 @@ from torch import Tensor
 from torchmanifold._math import safe_divide
 from torchmanifold.fit import Fit
 from torchmanifold.geometry.edges import sidestep
-from torchmanifold.geometry.ladder import DOUBLING, SHAKY, THIN, Scale, size_at
+from torchmanifold.geometry.ladder import DOUBLING, THIN, Scale, size_at
 from torchmanifold.geometry.patches import noise_variance, overwritten, shakiness, thickness
 from torchmanifold.geometry.survey import Survey
 from torchmanifold.search import Sites
@@ -16,6 +16,7 @@ _FALL = 0.85  # of the residual variance, over one rung
 _NOISIER = 4.0  # times the cloud's variance
 _HOPELESS = 200.0  # shakiness that no boundary explains
 _GROWTH = 4 * DOUBLING  # rungs that a point may climb above its cloud's
+_JUDGED = ("offset", "radius", "eigenvalues", "misfit", "freedom", "tilt_gain")
 
 
 def fit_at_scale(
@@ -30,15 +31,13 @@ def fit_at_scale(
     """Patches through the inliers, at each cloud's scale.
 
     A point steps down while its residuals are too large for the noise. It steps up while its
-    neighbours do not determine a patch, or make a ball of noise.
+    neighbours do not determine a patch, or make a ball of noise. With ``shared``, it may read
+    another point's patch. The fit also gives each patch's ``size``, and which points stepped
+    ``aside`` from an edge.
     """
     fitter = survey.inliers
     fit_with = fitter.shared if shared else fitter.exact
-    fields = tuple(
-        dict.fromkeys(
-            (*fields, "offset", "radius", "eigenvalues", "misfit", "freedom", "tilt_gain")
-        )
-    )
+    fields = tuple(dict.fromkeys((*fields, *_JUDGED)))
     degrees, start, lowest, noise = (part[queries.ids] for part in scale[:4])
     rungs, pending = start.clone(), scale.spans[queries.ids]
     # Starting from an empty sum keeps the result in the graph even if no point gets a fit.
@@ -49,7 +48,7 @@ def fit_at_scale(
     }
     fit |= {"size": torch.zeros_like(rungs), "aside": torch.zeros_like(pending)}
     available = fitter.sites.bounds.diff()[queries.ids]
-    previous = torch.zeros_like(queries.points[:, 0])
+    previous = queries.points.new_zeros(len(queries))
     while pending.any():
         degree = int(degrees[pending][0])
         rung = int(rungs[pending & (degrees == degree)].max())
@@ -65,22 +64,19 @@ def fit_at_scale(
             trial = sidestep(fitter, asked, trial, rough, size_at(rung), degree)
         trial["size"] = torch.full_like(chosen, size_at(rung))
         variance, thick = noise_variance(trial).detach(), thickness(trial, fitter.dim) > THIN
+        shaky = shakiness(trial, fitter.dim, size_at(rung), degree) > _HOPELESS
         # Bias falls as a patch shrinks. A moderate excess that does not is noise after all.
-        plateau = (rung < start[chosen]) & (variance > _FALL * previous[chosen])
-        plateau &= variance < _NOISIER * allowed
-        shaky = shakiness(trial, fitter.dim, size_at(rung), degree)
-        plateau |= (rung < start[chosen]) & (shaky > SHAKY)
-        valid, previous[chosen] = trial["valid"] & ~plateau, variance
+        plateau = (variance > _FALL * previous[chosen]) & (variance < _NOISIER * allowed)
+        valid = trial["valid"] & ~((rung < start[chosen]) & (plateau | shaky))
+        previous[chosen] = variance
         if everyone and valid.all():
             fit |= trial
         else:
             fit = overwritten(fit, chosen[valid], {name: trial[name][valid] for name in trial})
 
-        down = valid & (variance > allowed)
+        down = valid & ~shaky & (variance > allowed)
         noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
-        hopeless = shaky > _HOPELESS
-        up = ~valid | hopeless | (~down & noisier & thick)
-        down &= ~hopeless
+        up = ~valid | shaky | (~down & noisier & thick)
         down &= (lowest[chosen] <= rung - DOUBLING // 2) & (rung <= start[chosen])
         up &= (start[chosen] <= rung) & (rung < start[chosen] + _GROWTH)
         up &= size_at(rung) < available[chosen]

@@ -43,6 +43,8 @@ def squared_errors(
     curvature = total(_form_gap(fit, wider), "form_gain", 4)
     # Noise also moves a point along the manifold, to where the tangents differ.
     bend2 = torch.minimum(*(f["form"].square().sum((1, 2, 3)) for f in (fit, wider)))
+    # The rim of a ball cuts the noise of a curved patch unevenly, which bends it further.
+    curvature = curvature + (2 * degree**2 * fit["misfit"]) ** 2 * bend2
     return SquaredErrors(total(_tangent_gap(fit, wider), "tilt_gain", 2) + noise * bend2, curvature)
 
 

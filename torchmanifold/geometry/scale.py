@@ -57,7 +57,7 @@ class Probes:
         self.sites = fitter.sites.subset(
             fitter.sample(torch.full_like(fitter.sites.sizes, _PROBES))
         )
-        self._rounding = rounding_variance(self.sites.points).double() / 4
+        self._rounding = rounding_variance(self.sites.points).double() / 24
         self._neighbours = functools.cache(
             functools.partial(nearest, fitter.sites, queries=self.sites)
         )
