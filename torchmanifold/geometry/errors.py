@@ -28,7 +28,7 @@ def squared_errors(
     two fits that noise does not explain.
     """
     ambient, dim = fit["frames"].shape[1:]
-    order = 2.0 + (degree >= 4)  # in the limit 4, but wide patches are far from it
+    order = 2.0 if degree < 4 else 3.5  # in the limit 4, but wide patches fall short of it
     # The closer the two sizes, the more of their noise is the same, and cancels.
     unshared = min(1.0, 2.2 * (growth - 1))
     leverage = wider["valid"] / (growth**order - 1) ** 2

@@ -106,6 +106,7 @@ def climb(probes: Probes, degree: int, target: Target) -> Scale:
     chosen, lowest = torch.full_like(sizes, first), torch.full_like(sizes, -1)
     least, noise, spans = torch.full_like(own.noise, torch.inf), own.noise, own.spans
     climbing, covers, sound = sizes > size_at(first), *torch.zeros_like(spans).expand(2, -1)
+    before, after, last = least.expand(3, -1)  # the risks beside the chosen rung, and the latest
 
     for rung in itertools.count(first, step):
         k = size_at(rung)
@@ -117,6 +118,7 @@ def climb(probes: Probes, degree: int, target: Target) -> Scale:
         wider = probes.at(size_at(rung + step), degree)
         risk = probes.risk(own, wider, (size_at(rung + step) / k) ** (1 / dim), degree, target)
 
+        after = risk.where(climbing & (chosen == rung - step), after)
         past = (sound | (covers & own.covers)) & (risk > _PAST * least)
         climbing &= ~(past | (sound & (own.noise > _MISFIT * noise)))
         lower = risk < least.where(own.crisp, _CLEARLY * least)
@@ -125,12 +127,16 @@ def climb(probes: Probes, degree: int, target: Target) -> Scale:
         least = risk.where(better | (climbing & own.covers & (risk < least)), least)
         noise = own.noise.where(better, noise)
         covers, sound = own.covers.where(better, covers), own.sound.where(better, sound)
+        before, after, last = last.where(better, before), after.masked_fill(better, torch.inf), risk
         chosen[better] = rung
         chosen[climbing & ~spans] = rung + step
         spans = spans | (climbing & wider.spans)
         climbing &= ~(sound & (least == 0))  # an exact fit: nothing is left to average
         own = wider
 
+    if step > 1:  # a parabola through the three risks may put the minimum between two trials
+        shift = (before - after) / (before - 2 * least + after)
+        chosen += shift.nan_to_num(0, 0, 0).clamp(-1, 1).round().long() * sound
     resolved = lowest >= 0
     lowest = torch.minimum(lowest.where(resolved, chosen), chosen)
     degrees = torch.full_like(sizes, degree)
