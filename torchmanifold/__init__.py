@@ -16,6 +16,18 @@ if TYPE_CHECKING:
         soft_reach,
     )
     from torchmanifold.io import read_points
+    from torchmanifold.losses import (
+        Patches,
+        curvature_edge_weights,
+        curvature_laplacian,
+        curvature_loss,
+        local_patches,
+        reach_loss,
+        residual_loss,
+        smoothness_loss,
+        tangent_loss,
+        tangent_steps,
+    )
     from torchmanifold.manifolds import Grassmann
     from torchmanifold.search import knn
 
@@ -24,21 +36,33 @@ __version__ = "0.1.0"
 __all__ = [
     "Geometry",
     "Grassmann",
+    "Patches",
     "Reach",
     "backend",
+    "curvature_edge_weights",
+    "curvature_laplacian",
+    "curvature_loss",
     "datasets",
     "estimate_dimension",
     "estimate_geometry",
     "estimate_normals",
     "estimate_reach",
     "knn",
+    "local_patches",
     "nn",
+    "reach_loss",
     "read_points",
+    "residual_loss",
+    "smoothness_loss",
     "soft_reach",
+    "tangent_loss",
+    "tangent_steps",
 ]
 
 _SUBPACKAGES = ("datasets", "nn")
 _HOMES = {"Grassmann": "manifolds", "backend": "_backend", "knn": "search", "read_points": "io"}
+_HOMES |= {name: "geometry" for name in __all__ if name.startswith("estimate_")}
+_HOMES |= dict.fromkeys(("Geometry", "Reach", "soft_reach"), "geometry")
 
 
 def __getattr__(name: str) -> Any:
@@ -47,7 +71,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _SUBPACKAGES:
         return import_module(f"{__name__}.{name}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'geometry')}"), name)
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'losses')}"), name)
     return globals()[name]
 
 

@@ -38,7 +38,16 @@ def backend(name: str) -> Iterator[None]:
 
 
 def backend_for(device: torch.device) -> str:
-    """The name of the backend that serves tensors on ``device``."""
+    """The name of the backend that serves tensors on ``device``.
+
+    Compiled code holds ``"auto"``, and its kernels call :func:`resolved` when they run.
+    """
+    return "auto" if torch.compiler.is_compiling() else resolved("auto", device)
+
+
+def resolved(name: str, device: torch.device) -> str:
+    if name != "auto":
+        return name
     name = _requested.get()
     if name == "auto":
         if device.type == "cpu":

@@ -122,6 +122,11 @@ def full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
+def is_free_to_read(values: Tensor) -> bool:
+    """Whether checking values costs neither a wait for the device nor a break in a graph."""
+    return values.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
 def _mask(mask: Array, row_shape: tuple[int, ...]) -> Tensor:
     mask = as_tensor(mask)
     if mask.shape != row_shape:
@@ -145,7 +150,7 @@ def _batch_ids(batch: Tensor, size: int | None, row_shape: tuple[int, ...]) -> t
         raise ValueError(f"batch must hold integers, got {batch.dtype}. Pass batch.long().")
     batch = batch.long().contiguous()
     count = 0 if size is None else as_integer(size, "batch_size", least=0)
-    if len(batch) and (size is None or batch.device.type == "cpu"):
+    if batch.numel() and (size is None or is_free_to_read(batch)):
         lowest, highest = map(int, batch.aminmax())
         count = highest + 1 if size is None else count
         if lowest < 0 or highest >= count:

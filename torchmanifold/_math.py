@@ -31,6 +31,8 @@ def chunks(rows: Tensor, per_row: int) -> list[slice]:
 
 def product_dtype(like: Tensor) -> torch.dtype:
     """A dtype whose matrix products keep every bit, even where the user allows TF32 or bfloat16."""
+    if torch.compiler.is_compiling():  # a graph cannot read the setting
+        return torch.float64
     try:
         rounded = torch.get_float32_matmul_precision() != "highest"
     except RuntimeError:  # torch declines to answer once a per-backend precision has been set

@@ -3,7 +3,7 @@
 from torchmanifold.fit import monomials
 from torchmanifold.fit.eigen import eigh
 from torchmanifold.fit.monomials import coefficient_count, symmetric_pairs
-from torchmanifold.fit.patch import ROUNDING_MARGIN
+from torchmanifold.fit.patch import ROUNDING_MARGIN, random_unevenness
 from torchmanifold.fit.polynomial import design_matrix, inverse_gram, least_squares
 from torchmanifold.fit.run import Fit, borrow_patches, fit_patches
 
@@ -18,5 +18,6 @@ __all__ = [
     "inverse_gram",
     "least_squares",
     "monomials",
+    "random_unevenness",
     "symmetric_pairs",
 ]

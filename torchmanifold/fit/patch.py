@@ -4,6 +4,7 @@ Vectors are rows. With k neighbours in R^D, a patch of dimension d and m monomia
 the fit are in units of the neighbourhood's radius.
 """
 
+import math
 from functools import cached_property
 
 from torchmanifold.fit import monomials
@@ -12,6 +13,21 @@ from torchmanifold.fit.jet import Jet, Model
 
 # A neighbourhood must spread this many rounding steps of its coordinates along every tangent.
 ROUNDING_MARGIN = 4
+_LOPSIDED = 20  # enough that opening a gap costs more than the curvature that it hides
+
+
+def random_unevenness(dim: int, k: int) -> float:
+    """About the mean of :attr:`Patch.unevenness` for independent, uniform points."""
+    near, crowd = _squared_spacing(dim), 0.0
+    for step in range(48):
+        radius = (step + 0.5) / 48
+        crowd += dim * radius ** (dim - 1) * (1 - radius**2) * (near / (near + radius**2)) ** 2 / 48
+    return (1 + (k - 2) * crowd) * (1 + _LOPSIDED * dim / (dim + 6) * 2 * (dim + 2) / (dim + 4) / k)
+
+
+def _squared_spacing(dim: int) -> float:
+    """In a neighbourhood of the default size and of radius 1."""
+    return (4 * math.comb(dim + 2, 2)) ** (-2 / dim)
 
 
 class Patch(Jet):
@@ -41,6 +57,7 @@ class Patch(Jet):
         self.radius = xp.sqrt(farthest) * xp.sqrt(growth)
         self._unit = (1 / xp.sqrt(farthest)) / xp.sqrt(growth)
         kernel = xp.where(inside & present, 1 - relative / growth, 0.0)
+        self._kernel, self._distances2 = kernel, relative / growth
         share = 1 / xp.total(kernel)
         self._weights = kernel * share
         self._centre = xp.gram(kernel, offsets) * share
@@ -121,6 +138,14 @@ class Patch(Jet):
         return (
             xp.gram(self._weights, xp.squared_norms(residuals)) / self._unfitted / (ambient - dim)
         )
+
+    @cached_property
+    def unevenness(self) -> Matrix:
+        """A soft count of the neighbours that crowd the point, raised if they lie to one side."""
+        xp, near = self._xp, _squared_spacing(self._model.dim)
+        closeness = near / (near + self._distances2)
+        lopsided = xp.squared_norms(self._centre @ self._axes.mT * self._unit)
+        return xp.gram(self._kernel * closeness, closeness) * (1 + _LOPSIDED * lopsided)
 
     @cached_property
     def freedom(self) -> Matrix:

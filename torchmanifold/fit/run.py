@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmanifold._backend import resolved
 from torchmanifold._cloud import full_precision
+from torchmanifold._operators import composite, opaque
 from torchmanifold.fit import dense, traced
 from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
@@ -36,11 +38,11 @@ def fit_patches(
     Returns ``valid`` and the named properties of :class:`Patch`, one row a query. Where a fit is
     not valid, the values and their gradients are 0.
     """
-    model = _model(queries, dim, degree, index.shape[1])
     # A polynomial's axes are eigenvectors, on which two kernels need not agree. Its forward and
     # backward passes must therefore run the very same code.
     may_fuse = not ("polynomial" in fields and torch.is_grad_enabled() and points.requires_grad)
-    return _run(Job(Patch, model, fields, backend, may_fuse), queries, points, index)
+    options = dim, degree, index.shape[1], " ".join(fields), backend, may_fuse, False
+    return dict(zip(("valid", *fields), _fit(queries, points, index, *options), strict=True))
 
 
 def borrow_patches(
@@ -58,18 +60,26 @@ def borrow_patches(
 
     The fields are those of :class:`Jet`.
     """
-    job = Job(Borrowed, _model(queries, dim, degree, k), fields, backend)
-    return _run(job, queries, polynomials.contiguous(), lenders.int()[:, None])
+    options = dim, degree, k, " ".join(fields), backend, True, True
+    parts = _fit(queries, polynomials.contiguous(), lenders.int()[:, None], *options)
+    return dict(zip(("valid", *fields), parts, strict=True))
 
 
-def _model(queries: Tensor, dim: int, degree: int, k: int) -> Model:
-    return Model(queries.shape[1], dim, degree, wide=queries.shape[1] > k)
-
-
-def _run(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Fit:
-    return dict(
-        zip(("valid", *job.fields), _Forward.apply(queries, table, index, job), strict=True)
-    )
+def _job(
+    queries: Tensor,
+    dim: int,
+    degree: int,
+    k: int,
+    fields: str,
+    backend: str,
+    may_fuse: bool,
+    borrowed: bool,
+) -> Job:
+    """From the plain values that an operator can take."""
+    ambient = int(queries.shape[1])
+    model = Model(ambient, int(dim), int(degree), wide=bool(ambient > k))
+    backend = resolved(backend, queries.device)
+    return Job(Borrowed if borrowed else Patch, model, tuple(fields.split()), backend, may_fuse)
 
 
 def _fused_runner(job: Job, most_coefficients: int) -> Any:
@@ -80,34 +90,85 @@ def _fused_runner(job: Job, most_coefficients: int) -> Any:
     return import_module(f"torchmanifold._fuse.on_{job.backend}").run
 
 
+@composite
+def _fit(
+    queries: Tensor,
+    table: Tensor,
+    index: Tensor,
+    dim: int,
+    degree: int,
+    k: int,
+    fields: str,
+    backend: str,
+    may_fuse: bool,
+    borrowed: bool,
+) -> list[Tensor]:
+    options = dim, degree, k, fields, backend, may_fuse, borrowed
+    return list(_Forward.apply(queries, table, index, options))
+
+
+def _result_shapes(queries: Tensor, *arguments: Any) -> list[Tensor]:
+    _, _, seeds, *options = arguments
+    if seeds is None:
+        return [queries.new_empty(queries.shape[0], sum(_job(queries, *options).widths))]
+    return [part.new_empty(part.shape) for part in (queries, arguments[0])]
+
+
+@opaque(_result_shapes)
+def _evaluate(
+    queries: Tensor,
+    table: Tensor,
+    index: Tensor,
+    seeds: Tensor | None,
+    dim: int,
+    degree: int,
+    k: int,
+    fields: str,
+    backend: str,
+    may_fuse: bool,
+    borrowed: bool,
+) -> list[Tensor]:
+    """The ``(m, 1 + entries)`` results or, from ``(entries, m)`` seeds, the inputs' gradients."""
+    job = _job(queries, dim, degree, k, fields, backend, may_fuse, borrowed)
+    empty = not len(queries) or not len(table)
+    if seeds is None:
+        if empty:
+            return [queries.new_zeros(len(queries), sum(job.widths))]
+        if run := _fused_runner(job, _FUSED_COEFFICIENTS):
+            program = traced.forward(job, queries.dtype)
+            return [run(program, queries, queries.new_empty(0, 0), table, index)[0].T]
+        with full_precision(table.device):
+            return [dense.forward(job, queries, table, index)]
+    if empty:
+        return [torch.zeros_like(queries), torch.zeros_like(table)]
+    if run := _fused_runner(job, _FUSED_BACKWARD_COEFFICIENTS):
+        program = traced.backward(job, queries.dtype)
+        to_queries, to_table = run(program, queries, seeds, table, index)
+        return [to_queries.T, to_table]
+    with full_precision(table.device):
+        return list(dense.backward(job, queries, table, index, seeds.T))
+
+
 class _Forward(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, table: Tensor, index: Tensor, job: Job) -> Any:
+    def forward(ctx: Any, queries: Tensor, table: Tensor, index: Tensor, options: tuple) -> Any:
         ctx.save_for_backward(queries, table, index)
-        ctx.job = job
+        ctx.options, job = options, _job(queries, *options)
         ctx.set_materialize_grads(False)
-        queries, table = queries.detach(), table.detach()
-        shapes = [job.model.shape(field) for field in job.fields]
-        if not len(queries) or not len(table):
-            results = queries.new_zeros(len(queries), sum(job.widths))
-        elif run := _fused_runner(job, _FUSED_COEFFICIENTS):
-            program = traced.forward(job, queries.dtype)
-            results = run(program, queries, queries.new_empty(0, 0), table, index)[0].T
-        else:
-            with full_precision(table.device):
-                results = dense.forward(job, queries, table, index)
+        (results,) = _evaluate(queries.detach(), table.detach(), index, None, *options)
         valid, *values = results.split(job.widths, 1)
-        shaped = zip(values, shapes, strict=True)
-        return valid[:, 0] > 0, *(value.view(len(value), *shape) for value, shape in shaped)
+        shaped = zip(values, map(job.model.shape, job.fields), strict=True)
+        return valid[:, 0] > 0, *(value.view(value.shape[0], *shape) for value, shape in shaped)
 
     @staticmethod
     def backward(ctx: Any, _: None, *gradients: Tensor | None) -> Any:
-        named = zip(ctx.job.fields, gradients, strict=True)
+        dim, degree, k, fields, *rest = ctx.options
+        named = zip(fields.split(), gradients, strict=True)
         wanted = {field: gradient for field, gradient in named if gradient is not None}
         if not wanted:
             return None, None, None, None
-        job = ctx.job._replace(fields=tuple(wanted))
-        return *_Backward.apply(job, *ctx.saved_tensors, *wanted.values()), None, None
+        options = dim, degree, k, " ".join(wanted), *rest
+        return *_Backward.apply(options, *ctx.saved_tensors, *wanted.values()), None, None
 
 
 class _Backward(torch.autograd.Function):
@@ -115,18 +176,10 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, job: Job, queries: Tensor, table: Tensor, index: Tensor, *gradients: Tensor
+        ctx: Any, options: tuple, queries: Tensor, table: Tensor, index: Tensor, *gradients: Tensor
     ) -> Any:
-        queries, table = queries.detach(), table.detach()
-        if not len(queries) or not len(table):
-            return torch.zeros_like(queries), torch.zeros_like(table)
-        seeds = torch.cat([gradient.reshape(len(queries), -1).T for gradient in gradients])
-        if run := _fused_runner(job, _FUSED_BACKWARD_COEFFICIENTS):
-            program = traced.backward(job, queries.dtype)
-            to_queries, to_table = run(program, queries, seeds, table, index)
-            return to_queries.T, to_table
-        with full_precision(table.device):
-            return dense.backward(job, queries, table, index, seeds.T)
+        seeds = torch.cat([gradient[..., None].flatten(1).T for gradient in gradients])
+        return tuple(_evaluate(queries.detach(), table.detach(), index, seeds, *options))
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor) -> Any:

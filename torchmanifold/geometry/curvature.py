@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
+from torchmanifold._backend import resolved
 from torchmanifold._math import chunks, matmul, resident, safe_divide, safe_sqrt
+from torchmanifold._operators import opaque
 from torchmanifold.fit import eigh
 from torchmanifold.geometry.steepest import steepest_by_search
 
@@ -19,6 +21,17 @@ def evaluate(form: Tensor, u: Tensor, v: Tensor) -> Tensor:
 
 def shape_operator(form: Tensor, normals: Tensor) -> Tensor:
     return -(form * normals[:, None, None]).sum(-1)
+
+
+def determinant(shape: Tensor) -> Tensor:
+    """By Newton's identities, whose gradient stays right where a curvature is 0."""
+    power, traces, sums = shape, [], [torch.ones_like(shape[:, 0, 0])]
+    for order in range(1, shape.shape[1] + 1):
+        traces.append(trace(power))
+        terms = [(-1) ** i * sums[-1 - i] * traces[i] for i in range(order)]
+        sums.append(torch.stack(terms).sum(0) / order)
+        power = (power[..., None] * shape[:, None]).sum(2)
+    return sums[-1]
 
 
 def ricci(form: Tensor) -> Tensor:
@@ -66,15 +79,19 @@ def principal_axes(shape: Tensor, backend: str) -> Tensor:
 
 def max_curvature(form: Tensor, normals: Tensor | None, backend: str) -> Tensor:
     """The largest |II(u, u)| over unit tangents."""
-    if normals is not None:
+    if normals is not None and form.shape[1] <= 2:
         return principal_curvatures(shape_operator(form, normals), backend).abs().amax(1)
-    direction = steepest_direction(form, None, backend)
+    direction = steepest_direction(form, normals, backend)
     return safe_sqrt(evaluate(form, direction, direction).square().sum(1))
 
 
-@torch.no_grad()
 def steepest_direction(form: Tensor, normals: Tensor | None, backend: str) -> Tensor:
     """Where that maximum lies. Being a maximum, it needs no gradient of its own."""
+    return _steepest(form.detach(), normals if normals is None else normals.detach(), backend)
+
+
+@opaque(lambda form, *_: form.new_empty(form.shape[:2]))
+def _steepest(form: Tensor, normals: Tensor | None, backend: str) -> Tensor:
     dim = form.shape[1]
     if dim == 1:
         return torch.ones_like(form[:, 0, :, 0])
@@ -113,6 +130,6 @@ def _eigenvectors(shape: Tensor, backend: str) -> Tensor:
         cos, sin = angle.cos(), angle.sin()
         vectors = torch.stack([-sin, cos, cos, sin], 1).view(-1, 2, 2)
     else:
-        vectors = eigh(shape, backend)[1].flip(2)
+        vectors = eigh(shape, resolved(backend, shape.device))[1].flip(2)
     side = resident(tuple((1 + a) ** -0.7 for a in range(dim)), shape.dtype, shape.device)
     return torch.where((vectors * side[:, None]).sum(1, keepdim=True) < 0, -vectors, vectors)

@@ -45,7 +45,7 @@ class Fitter:
     ) -> Fit:
         """Patches through the ``k`` sites nearest each query, less the site at its ``own``."""
         step = _MOST_INDICES // k
-        if len(queries) > step:
+        if queries.ids.shape[0] > step:
             fits = [
                 self.exact(
                     queries.subset(rows), k, degree, fields, own if own is None else own[rows]

@@ -25,7 +25,7 @@ def mean(sites: Sites, values: Tensor, counted: Tensor) -> Tensor:
 def largest(sites: Sites, values: Tensor) -> Tensor:
     """``(count + 1,)`` maxima, without gradient, of values that are 0 at dead sites or above."""
     values = values.detach()
-    if sites.count == 1 and len(values):
+    if sites.count == 1 and values.numel():
         return torch.stack([values.amax(), values.new_zeros(())])
     return values.new_zeros(sites.count + 1).scatter_reduce_(0, sites.ids, values, "amax")
 
@@ -33,8 +33,17 @@ def largest(sites: Sites, values: Tensor) -> Tensor:
 def spread(sites: Sites, values: Tensor) -> Tensor:
     """Each cloud's value at its sites. What dead sites get is finite but means nothing."""
     if sites.count == 1:
-        return values[:1].expand(len(sites), *values.shape[1:])
+        return values[:1].expand(sites.ids.shape[0], *values.shape[1:])
     return values.index_select(0, sites.ids)
+
+
+def size(sites: Sites, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Each cloud's RMS radius under weights that sum to 1, or 1 if it has none; and which have."""
+    counted = (shares > 0)[:, None]
+    centre = total(sites, shares[:, None] * sites.points)
+    arms = (sites.points - spread(sites, centre)).where(counted, 0)
+    squared = total(sites, shares * arms.square().sum(1))
+    return squared.where(squared > 0, 1).sqrt(), squared > 0
 
 
 def ranking(sites: Sites, values: Tensor) -> Tensor:

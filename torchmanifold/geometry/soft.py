@@ -6,14 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchmanifold._cloud import Array, full_precision, pack
+from torchmanifold._cloud import Array
 from torchmanifold._math import safe_divide, safe_sqrt
-from torchmanifold.fit import Fit
 from torchmanifold.geometry import segments
-from torchmanifold.geometry.checks import check_dim, check_shape, fixed_scale
 from torchmanifold.geometry.curvature import max_curvature
-from torchmanifold.geometry.patches import Fitter
-from torchmanifold.search import PairTest, Sites, arrange, partners, split_chords
+from torchmanifold.geometry.local import CURVED_FIELDS, Neighbourhoods, Patches, as_patches
+from torchmanifold.search import PairTest, partners, partners_among, split_chords
 
 _FLAT = 1e-6  # the squared curvature of a flat cloud of unit size: its soft reach is 1000
 _MASS_STEP = 0.1  # in log mass
@@ -56,37 +54,45 @@ def soft_reach(
         >>> round(reach.item(), 1), ball.grad.shape
         (2.0, torch.Size([8000, 3]))
     """
-    cloud = pack(points, mask, batch, batch_size)
-    check_shape(cloud)
-    dim = check_dim(dim, cloud.ambient)
-    k, degree = fixed_scale(dim, k, None)
     check_softness(temperature, roughness)
-    with full_precision(cloud.points.device):
-        sites = arrange(cloud).sites
-        fields: tuple[str, ...] = ("frames", "form", "offset", "radius", "misfit")
-        fields += ("normal",) if cloud.ambient == dim + 1 else ()
-        fit = Fitter(sites, dim).exact(sites, k, degree, fields)
-        mass = _masses(sites, fit, dim)
-        centre = segments.total(sites, mass[:, None] * sites.points)
-        arms = (sites.points - segments.spread(sites, centre)).where(fit["valid"][:, None], 0)
-        size2 = segments.total(sites, mass * arms.square().sum(1))
-        size = size2.where(size2 > 0, 1).sqrt()
+    options: Neighbourhoods = {"k": k, "mask": mask, "batch": batch, "batch_size": batch_size}
+    patches = as_patches(points, dim, CURVED_FIELDS, options)
+    relative, size = relative_soft_reach(patches, None, temperature, roughness)
+    return patches.cloud.per_cloud(relative * size)
 
-        # Curvatures are squared in units of the cloud's size, where they cannot overflow.
-        unit = segments.spread(sites, size)
-        bend2 = torch.maximum(
-            (unit * max_curvature(fit["form"], fit.get("normal"), sites.backend)).square(),
-            _pair_curvature2(sites, fit, arms + fit["offset"], unit),
-        )
-        rough2 = (cloud.ambient - dim) * fit["misfit"] * safe_divide(unit, fit["radius"]).square()
-        bend2 = bend2 + (roughness * (k - 1) ** (2 / dim)) ** 2 * rough2 + _FLAT
-        bend2 = bend2.where(mass > 0, _FLAT)
 
-        peak = segments.largest(sites, bend2).clamp_min(_FLAT)
-        shares = (bend2 / segments.spread(sites, peak)) ** (0.5 / temperature)
-        average = segments.total(sites, mass * shares)
-        reach = size * peak.rsqrt() * average.where(size2 > 0, 1) ** -temperature
-        return cloud.per_cloud(reach.where(size2 > 0, torch.nan)[:-1])
+def relative_soft_reach(
+    patches: Patches, weights: Tensor | None, temperature: float, roughness: float
+) -> tuple[Tensor, Tensor]:
+    """Each cloud's soft reach over its size, and that size. ``weights`` are for the sites."""
+    sites, mass = patches.sites, _masses(patches, weights)
+    size, found = segments.size(sites, mass)
+    if patches.reference is not None:
+        size, found = patches.sizes(), segments.total(sites, mass) > 0
+    # Curvatures are squared in units of the cloud's size, where they cannot overflow.
+    bend2 = squared_tightness(patches, segments.spread(sites, size), roughness)
+    bend2 = (bend2 + _FLAT).where(mass > 0, _FLAT)
+    peak = segments.largest(sites, bend2).clamp_min(_FLAT)
+    shares = (bend2 / segments.spread(sites, peak)) ** (0.5 / temperature)
+    average = segments.total(sites, mass * shares)
+    reach = peak.rsqrt() * average.where(found, 1) ** -temperature
+    return reach.where(found, torch.nan)[:-1], size[:-1]
+
+
+def squared_tightness(patches: Patches, unit: Tensor, roughness: float) -> Tensor:
+    """``(unit / reach)^2`` at each site, from its curvature, its partner and its residuals."""
+    fit = patches.fit
+    bend = unit * max_curvature(fit["form"], fit.get("normal"), patches.sites.backend)
+    rough = squared_roughness(patches, unit, roughness)
+    return torch.maximum(bend.square(), _pair_curvature2(patches, unit)) + rough
+
+
+def squared_roughness(patches: Patches, unit: Tensor, roughness: float) -> Tensor:
+    """The squared curvature of a zigzag from point to point that would leave these residuals."""
+    fit, dim = patches.fit, patches.dim
+    residual2 = (patches.cloud.ambient - dim) * fit["misfit"] * patches.unevenness()
+    gain = roughness * (patches.k - 1) ** (2 / dim)
+    return gain**2 * residual2 * safe_divide(unit, fit["radius"]).square()
 
 
 def check_softness(temperature: float, roughness: float) -> None:
@@ -97,23 +103,39 @@ def check_softness(temperature: float, roughness: float) -> None:
 
 
 @torch.no_grad()
-def _masses(sites: Sites, fit: Fit, dim: int) -> Tensor:
+def _masses(patches: Patches, weights: Tensor | None) -> Tensor:
     """Each point's share of its cloud's volume, so that uneven sampling does not matter.
 
     An optimiser that sees the masses' gradient thins the tight spots instead of opening them.
     Rounded to steps of 10%, they have none, and the gradient that remains is exact.
     """
-    valid, logs = fit["valid"], dim * fit["radius"].log()
+    sites, valid = patches.sites, patches.fit["valid"]
+    logs = patches.dim * patches.fit["radius"].log()
     logs = logs - segments.spread(sites, segments.mean(sites, logs, valid))
     steps = (logs.clamp_max(math.log(_HEAVIEST)) / _MASS_STEP).round()
     mass = (steps * _MASS_STEP).exp().where(valid, 0)
+    mass = mass if weights is None else mass * weights
     return safe_divide(mass, segments.spread(sites, segments.total(sites, mass)))
 
 
-def _pair_curvature2(sites: Sites, fit: Fit, feet: Tensor, unit: Tensor) -> Tensor:
+def _pair_curvature2(patches: Patches, unit: Tensor) -> Tensor:
+    sites, fit = patches.sites, patches.fit
     test = PairTest(fit["frames"], fit.get("normal"), fit["radius"])
-    partner = partners(replace(sites, points=feet), test, fit["valid"], opening=1.0)
-    chords = (feet.index_select(0, partner.clamp_min(0)) - feet).where(partner[:, None] >= 0, 0)
+    feet = replace(sites, points=sites.points + fit["offset"])
+    if patches.reference is None:
+        partner = partners(feet, test, fit["valid"], opening=1.0)
+        other = partner.clamp_min(0)
+        # Differences first: far from the origin, the feet themselves are rounded.
+        chords = sites.points.index_select(0, other) - sites.points
+        chords = chords + fit["offset"].index_select(0, other) - fit["offset"]
+    else:
+        partner = partners_among(patches.reference, feet, test, fit["valid"])
+        chords = (
+            torch.cat([patches.reference.points, feet.points])[partner]
+            - sites.points
+            - fit["offset"]
+        )
+    chords = chords.where(partner[:, None] >= 0, 0)
     squared, across = split_chords(chords / unit[:, None], fit["frames"])
     length = safe_sqrt(squared)
     return safe_divide(safe_divide(2 * safe_sqrt(across), length), length).square()

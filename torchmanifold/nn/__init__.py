@@ -1,13 +1,35 @@
-"""The estimators at a fixed scale, which do not wait for the GPU, and trainable frames."""
+"""Layers and losses, which use a fixed scale and do not wait for the GPU; trainable frames."""
 
 from typing import TYPE_CHECKING, Any
 
 from torchmanifold.nn.layers import SecondFundamentalForm, SoftReach, TangentProjector
+from torchmanifold.nn.losses import (
+    CurvatureLoss,
+    ReachLoss,
+    ResidualLoss,
+    SmoothnessLoss,
+    TangentLoss,
+    TangentSteps,
+)
+from torchmanifold.nn.reference import MemoryBank, gather
 
 if TYPE_CHECKING:
     from torchmanifold.nn.tangent_field import TangentField
 
-__all__ = ["SecondFundamentalForm", "SoftReach", "TangentField", "TangentProjector"]
+__all__ = [
+    "CurvatureLoss",
+    "MemoryBank",
+    "ReachLoss",
+    "ResidualLoss",
+    "SecondFundamentalForm",
+    "SmoothnessLoss",
+    "SoftReach",
+    "TangentField",
+    "TangentLoss",
+    "TangentProjector",
+    "TangentSteps",
+    "gather",
+]
 
 
 def __getattr__(name: str) -> Any:

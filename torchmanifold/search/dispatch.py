@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchmanifold._backend import backend_for
+from torchmanifold._backend import backend_for, resolved
 from torchmanifold._cloud import Cloud
+from torchmanifold._operators import composite, opaque
 from torchmanifold.search import tiles
 from torchmanifold.search.pairs import PairTest
-from torchmanifold.search.sites import Sites
+from torchmanifold.search.sites import Layout, Sites
 
 _TREES = {"numba": "torchmanifold.search.cpu", "triton": "torchmanifold.search.cuda"}
 _EXACT_UP_TO = 4096  # in smaller clouds, the exact partner costs no more than a nearly best one
@@ -26,8 +27,9 @@ class Arranged(NamedTuple):
 def arrange(cloud: Cloud, *, merge: bool = True) -> Arranged:
     """Order a cloud's finite points for search. With ``merge``, copies of a point share a site."""
     backend = backend_for(cloud.points.device)
-    module = _module(backend, cloud.ambient) if len(cloud.points) else tiles
-    points, ids, bounds, rows, of_row = _Arrange.apply(cloud.points, cloud, module, merge)
+    points, ids, bounds, rows, of_row = _arrange(
+        cloud.points, cloud.ids, cloud.count, merge, backend
+    )
     return Arranged(Sites(points, ids, bounds, cloud.longest, backend), rows, of_row)
 
 
@@ -37,9 +39,9 @@ def nearest(sites: Sites, k: int, queries: Sites | None = None) -> Tensor:
     A cloud with fewer than k sites fills the rest with -1.
     """
     queries = sites if queries is None else queries
-    if not len(sites) or not len(queries):
-        return queries.ids.new_full((len(queries), k), -1, dtype=torch.int32)
-    return _module(sites.backend, sites.points.shape[1]).nearest(sites, queries, k)
+    if queries is sites:
+        return _nearest(*_parts(sites), None, None, k)
+    return _nearest(*_parts(sites), queries.points.detach(), queries.ids, k)
 
 
 @torch.no_grad()
@@ -52,41 +54,121 @@ def partners(
     ``opening`` radians is represented by a sample of its points. The best partner is a critical
     point of the ratio, so the loss is second order in the angle. An opening of 0 is exact.
     """
-    if asking is None:
-        asking = torch.arange(len(sites), device=valid.device)
-    if not len(asking):
-        return asking
+    parts: list[Any] = [part.detach() if isinstance(part, Tensor) else part for part in test]
     sites = replace(sites, points=sites.points.where(valid[:, None], torch.nan).contiguous())
-    test = PairTest._make(part.detach() if isinstance(part, Tensor) else part for part in test)
-    large = sites.bounds.diff() > _EXACT_UP_TO
-    openings = (large.to(sites.points.dtype) * opening)[sites.ids]
-    module = _module(sites.backend, sites.points.shape[1])
+    return _partners(*_parts(sites), asking, opening, *parts)
+
+
+@torch.no_grad()
+def partners_among(others: Sites, sites: Sites, test: PairTest, valid: Tensor) -> Tensor:
+    """Each valid site's nearly best partner, numbered through ``others`` and then ``sites``."""
+    count, total = others.ids.shape[0], others.ids.shape[0] + sites.ids.shape[0]
+    ids = torch.cat([others.ids, sites.ids.where(valid, sites.count)])
+    longest = others.longest + sites.longest
+    cloud = Cloud(torch.cat([others.points, sites.points]), ids, sites.count, longest, (total,), ())
+    joint, rows, of_row = arrange(cloud, merge=False)
+    own = (rows - count).clamp_min(0)
+    frames, cuts = test.frames[own], test.cuts[own]
+    test = PairTest(frames, None if test.normals is None else test.normals[own], cuts)
+    asking, order = of_row[count:].sort()
+    found = partners(joint, test, joint.ids < sites.count, opening=1.0, asking=asking)
+    found = torch.empty_like(found).scatter(0, order, rows[found].where(found >= 0, -1))
+    return found.where(valid, -1)
+
+
+def _parts(sites: Sites) -> tuple[Tensor, Tensor, Tensor, int, str]:
+    return sites.points.detach(), sites.ids, sites.bounds, sites.longest, sites.backend
+
+
+def _module(backend: str, points: Tensor) -> Any:
+    backend = resolved(backend, points.device)
+    tree = import_module(_TREES[backend]) if backend in _TREES and len(points) else None
+    return tree if tree and points.shape[1] <= tree.MAX_AMBIENT else tiles
+
+
+def _nearest_shape(points: Tensor, *arguments: Any) -> Tensor:
+    *_, queries, _, k = arguments
+    return points.new_empty((points if queries is None else queries).shape[0], k, dtype=torch.int32)
+
+
+@opaque(_nearest_shape)
+def _nearest(
+    points: Tensor,
+    ids: Tensor,
+    bounds: Tensor,
+    longest: int,
+    backend: str,
+    queries: Tensor | None,
+    query_ids: Tensor | None,
+    k: int,
+) -> Tensor:
+    asked = sites = Sites(points, ids, bounds, longest, backend)
+    if queries is not None and query_ids is not None:
+        asked = replace(sites, points=queries, ids=query_ids)
+    if not len(sites) or not len(asked):
+        return asked.ids.new_full((len(asked), k), -1, dtype=torch.int32)
+    return _module(backend, points).nearest(sites, asked, k)
+
+
+@opaque(lambda _, ids, *rest: torch.empty_like(ids if rest[3] is None else rest[3]))
+def _partners(
+    points: Tensor,
+    ids: Tensor,
+    bounds: Tensor,
+    longest: int,
+    backend: str,
+    asking: Tensor | None,
+    opening: float,
+    frames: Tensor,
+    normals: Tensor | None,
+    cuts: Tensor,
+    foot_variance: Tensor | None,
+    tilt_variance: Tensor | None,
+    margin: float,
+) -> Tensor:
+    sites = Sites(points, ids, bounds, longest, backend)
+    test = PairTest(frames, normals, cuts, foot_variance, tilt_variance, margin)
+    asking = torch.arange(len(sites), device=ids.device) if asking is None else asking
+    if not len(asking):
+        return asking.clone()
+    openings = ((bounds.diff() > _EXACT_UP_TO).to(points.dtype) * opening)[ids]
+    module = _module(backend, points)
     if module is tiles:
         return tiles.partners(sites, test, asking, openings if opening else None).long()
     return module.partners(sites, test, asking, openings).long()
 
 
-def _module(backend: str, ambient: int) -> Any:
-    tree = import_module(_TREES[backend]) if backend in _TREES else None
-    return tree if tree and ambient <= tree.MAX_AMBIENT else tiles
+def _layout_shapes(points: Tensor, ids: Tensor, count: int, *_: Any) -> list[Tensor]:
+    own, rows, of_row = (torch.empty_like(ids) for _ in range(3))
+    return [torch.empty_like(points), own, ids.new_empty(count + 2), rows, of_row]
+
+
+@opaque(_layout_shapes)
+def _layout(points: Tensor, ids: Tensor, count: int, merge: bool, backend: str) -> list[Tensor]:
+    return list(_module(backend, points).arrange(points, ids, count, merge))
+
+
+@composite
+def _arrange(points: Tensor, ids: Tensor, count: int, merge: bool, backend: str) -> list[Tensor]:
+    return list(_Arrange.apply(points, ids, count, merge, backend))
 
 
 class _Arrange(torch.autograd.Function):
     """Copies of a point share its gradient equally, so an optimiser moves them together."""
 
     @staticmethod
-    def forward(ctx: Any, points: Tensor, cloud: Cloud, module: Any, merge: bool) -> Any:
-        layout = module.arrange(points.detach(), cloud.ids, cloud.count, merge)
+    def forward(ctx: Any, points: Tensor, ids: Tensor, count: int, *options: Any) -> Any:
+        layout = Layout._make(_layout(points.detach(), ids, count, *options))
         ctx.save_for_backward(layout.of_row, layout.ids)
-        ctx.count = cloud.count
+        ctx.count = count
         ctx.set_materialize_grads(False)
         return tuple(layout)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, *_: None) -> Any:
         if gradient is None:
-            return None, None, None, None
+            return None, None, None, None, None
         of_row, ids = ctx.saved_tensors
         copies = torch.zeros_like(of_row).scatter_add_(0, of_row, torch.ones_like(of_row))
         shared = torch.where((ids < ctx.count)[:, None], gradient / copies[:, None], 0)
-        return shared.index_select(0, of_row), None, None, None
+        return shared.index_select(0, of_row), None, None, None, None

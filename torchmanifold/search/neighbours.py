@@ -52,7 +52,8 @@ def knn(
     k = check_k(k)
     cloud = asked = pack(points, mask, batch)
     if queries is not None:
-        cloud, asked = _match(cloud, pack(queries, query_mask, query_batch, name="queries"), batch)
+        asked = pack(queries, query_mask, query_batch, name="queries")
+        cloud, asked = match_clouds(cloud, asked, batch is not None, ("points", "queries"))
         if (batch is None) != (query_batch is None):
             raise ValueError("With queries, pass both batch and query_batch, or neither.")
     elif query_mask is not None or query_batch is not None:
@@ -80,21 +81,26 @@ def check_k(k: int) -> int:
     return k
 
 
-def _match(cloud: Cloud, asked: Cloud, batch: Array | None) -> tuple[Cloud, Cloud]:
-    """Give points and queries one dtype and one numbering of their clouds."""
-    if asked.ambient != cloud.ambient or (batch is None and asked.cloud_shape != cloud.cloud_shape):
+def match_clouds(
+    cloud: Cloud, asked: Cloud, ragged: bool, names: tuple[str, str]
+) -> tuple[Cloud, Cloud]:
+    """Give two sets of clouds one dtype and one numbering."""
+    if asked.ambient != cloud.ambient or (not ragged and asked.cloud_shape != cloud.cloud_shape):
         raise ValueError(
-            f"queries of shape {(*asked.row_shape, asked.ambient)} do not match points of shape "
-            f"{(*cloud.row_shape, cloud.ambient)}. Only the number of rows may differ."
+            f"{names[1]} of shape {(*asked.row_shape, asked.ambient)} do not match {names[0]} of "
+            f"shape {(*cloud.row_shape, cloud.ambient)}. Only the number of rows may differ."
         )
     if asked.points.device != cloud.points.device:
-        raise ValueError(f"queries are on {asked.points.device}. Move them to the points' device.")
+        raise ValueError(
+            f"{names[1]} are on {asked.points.device}. Move them to the device of {names[0]}."
+        )
     dtype = torch.promote_types(cloud.points.dtype, asked.points.dtype)
     count = max(cloud.count, asked.count)
 
     def widen(part: Cloud) -> Cloud:
         ids = torch.where(part.ids == part.count, count, part.ids)
-        return replace(part, points=part.points.to(dtype), ids=ids, count=count)
+        shape = (count,) if ragged else part.cloud_shape
+        return replace(part, points=part.points.to(dtype), ids=ids, count=count, cloud_shape=shape)
 
     return widen(cloud), widen(asked)
 

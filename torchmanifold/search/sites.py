@@ -37,7 +37,7 @@ class Sites:
     @property
     def count(self) -> int:
         """The number of clouds."""
-        return len(self.bounds) - 2
+        return self.bounds.shape[0] - 2
 
     @property
     def sizes(self) -> Tensor:

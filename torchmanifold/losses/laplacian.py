@@ -1,0 +1,153 @@
+"""A graph Laplacian that damps flow where the manifold bends, after Kim, Tompkin and Theobalt.
+
+The idea is theirs. The formula for the weights is our reconstruction.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from typing_extensions import Unpack
+
+from torchmanifold._cloud import Array, as_integer, as_real
+from torchmanifold._math import safe_divide, safe_sqrt
+from torchmanifold.geometry import segments
+from torchmanifold.geometry.checks import check_amount
+from torchmanifold.geometry.local import Neighbourhoods, Patches, as_patches
+from torchmanifold.losses.reduction import Reduction, reduce_rows
+from torchmanifold.losses.tangents import by_row
+from torchmanifold.search import arrange, check_edges, nearest
+
+_FLOOR = 1e-4  # of the damping, which keeps the graph connected
+
+
+class Edges(NamedTuple):
+    """A directed graph on the rows of all clouds, numbered through."""
+
+    edge_index: Tensor  # (2, E): neighbours, then their centres
+    weights: Tensor  # (E,), 0 for the loops that stand in for missing neighbours
+
+
+def curvature_edge_weights(
+    points: Array | Patches,
+    dim: int | None = None,
+    *,
+    neighbours: int = 12,
+    strength: float = 6.0,
+    **neighbourhoods: Unpack[Neighbourhoods],
+) -> Edges:
+    """Gaussian weights of the edges to each point's neighbours, damped along curved directions.
+
+    The damping is ``exp(-strength * r * |II(z, .)|)`` for an edge with the unit tangent z at its
+    centre, where r is the typical radius of the patches.
+
+    Args:
+        points: ``(..., N, D)``, or the result of :func:`local_patches`.
+        dim: The manifold's dimension.
+        neighbours: Edges at each point.
+        strength: 0 gives the usual, isotropic graph.
+        neighbourhoods: The keyword arguments of :func:`local_patches`. Here ``edge_index`` is
+            the graph to weigh, and the patches still come from a search.
+    """
+    return _weighted_graph(points, dim, neighbours, strength, neighbourhoods)[1]
+
+
+def curvature_laplacian(
+    points: Array | Patches,
+    dim: int | None = None,
+    *,
+    neighbours: int = 12,
+    strength: float = 6.0,
+    **neighbourhoods: Unpack[Neighbourhoods],
+) -> Tensor:
+    """The sparse ``(N, N)`` Laplacian of :func:`curvature_edge_weights`, added to their transpose.
+
+    Several clouds make one block each. Merging the entries waits for the GPU.
+
+    Example:
+        >>> laplacian = tm.curvature_laplacian(tm.datasets.torus(500).points, 2)
+        >>> laplacian.shape, bool((laplacian @ torch.ones(500)).abs().max() < 1e-5)
+        (torch.Size([500, 500]), True)
+    """
+    patches, (index, weights) = _weighted_graph(points, dim, neighbours, strength, neighbourhoods)
+    places = torch.cat([index, index.flip(0), index.flatten().expand(2, -1)], 1)
+    entries, count = torch.cat([-weights, -weights, weights, weights]), len(patches.cloud.points)
+    return torch.sparse_coo_tensor(
+        places, entries, (count, count), check_invariants=False
+    ).coalesce()
+
+
+def smoothness_loss(
+    values: Array,
+    points: Array | Patches,
+    dim: int | None = None,
+    *,
+    neighbours: int = 12,
+    strength: float = 6.0,
+    weights: Array | None = None,
+    reduction: Reduction = "mean",
+    **neighbourhoods: Unpack[Neighbourhoods],
+) -> Tensor:
+    """At each point, the weighted squared change of ``(..., N, ...)`` values along its edges.
+
+    The sum is ``f.T @ curvature_laplacian(points, dim) @ f``. The gradient reaches only the values,
+    since the points could lower it by bending. The other arguments are those of
+    :func:`curvature_edge_weights` and :func:`residual_loss`.
+    """
+    with torch.no_grad():
+        patches, edges = _weighted_graph(points, dim, neighbours, strength, neighbourhoods)
+    table, (near, own) = by_row(patches, as_real(values, "values")), edges.edge_index
+    changes = table.index_select(0, near) - table.index_select(0, own)
+    terms = edges.weights * changes.where(edges.weights[:, None] > 0, 0).square().sum(1)
+    totals = terms.new_zeros(table.shape[0]).index_add(0, own, terms)
+    return reduce_rows(patches, totals, weights, reduction)
+
+
+def check_graph(neighbours: int, strength: float) -> None:
+    as_integer(neighbours, "neighbours", least=1)
+    check_amount(strength, "strength")
+
+
+def _weighted_graph(
+    points: Array | Patches,
+    dim: int | None,
+    neighbours: int,
+    strength: float,
+    options: Neighbourhoods,
+) -> tuple[Patches, Edges]:
+    check_graph(neighbours, strength)
+    given = options.pop("edge_index", None)
+    patches = as_patches(points, dim, ("frames", "form", "radius"), options)
+    sites, fit, table = patches.sites, patches.fit, patches.cloud.points
+    index = (
+        _nearest_edges(patches, neighbours) if given is None else check_edges(given, table, table)
+    )
+    near, own = patches.arranged.of_row[index].unbind()
+    ids = sites.ids[own]
+    real = (index[0] != index[1]) & (sites.ids[near] == ids) & (ids < sites.count)
+
+    chords = (sites.points[near] - sites.points[own]).where(real[:, None], 0)
+    squared = chords.square().sum(1)
+    # Each centre's own mean keeps the weights alike where the density varies.
+    sums, counts = (
+        torch.zeros_like(table[:, 0]).index_add(0, own, x) for x in (squared, real.to(table.dtype))
+    )
+    gaussian = (-safe_divide(squared, 2 * safe_divide(sums, counts)[own])).exp()
+
+    logs = fit["radius"].where(fit["valid"], 1).log()
+    typical = segments.spread(sites, segments.mean(sites, logs, fit["valid"]).exp())
+    rows = (fit["form"] * typical[:, None, None, None]).flatten(2)
+    bending = (rows[:, :, None] * rows[:, None]).sum(3)  # the squared shape operator
+    along = (fit["frames"][own] * chords[..., None]).sum(1)
+    turn2 = (bending[own] * along[:, :, None] * along[:, None]).sum((1, 2))
+    damping = (-strength * safe_sqrt(safe_divide(turn2, along.square().sum(1)))).exp()
+    return patches, Edges(index, (gaussian * damping.clamp_min(_FLOOR)).where(real, 0))
+
+
+@torch.no_grad()
+def _nearest_edges(patches: Patches, neighbours: int) -> Tensor:
+    """Copies of a point are separate nodes, since they may hold different values."""
+    sites, rows, of_row = arrange(patches.cloud, merge=False)
+    index = nearest(sites, neighbours + 1)[of_row]
+    own = torch.arange(index.shape[0], device=index.device)[:, None].expand_as(index)
+    return torch.stack([rows[index].where(index >= 0, own), own]).flatten(1)
