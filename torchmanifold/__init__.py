@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchmanifold import datasets, nn
+    from torchmanifold import lightning as lightning
     from torchmanifold._backend import backend
     from torchmanifold.geometry import (
         Geometry,
@@ -59,7 +60,7 @@ __all__ = [
     "tangent_steps",
 ]
 
-_SUBPACKAGES = ("datasets", "nn")
+_SUBPACKAGES = ("datasets", "lightning", "nn")  # `import *` leaves out the one that needs an extra
 _HOMES = {"Grassmann": "manifolds", "backend": "_backend", "knn": "search", "read_points": "io"}
 _HOMES |= {name: "geometry" for name in __all__ if name.startswith("estimate_")}
 _HOMES |= dict.fromkeys(("Geometry", "Reach", "soft_reach"), "geometry")
@@ -67,10 +68,10 @@ _HOMES |= dict.fromkeys(("Geometry", "Reach", "soft_reach"), "geometry")
 
 def __getattr__(name: str) -> Any:
     # Names load on first use: geoopt alone takes a second, and `--help` needs no torch.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _SUBPACKAGES:
         return import_module(f"{__name__}.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'losses')}"), name)
     return globals()[name]
 

@@ -10,7 +10,11 @@ from torchmanifold import __version__
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(arguments))
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] == ["fit"]:  # Lightning parses these
+        options = {"command": "fit", "arguments": arguments[1:]}
+    else:
+        options = vars(_parser().parse_args(arguments))
     command = import_module(f"{__name__}.{options.pop('command')}")
     try:
         command.run(**options)
@@ -49,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--degree", type=int, help="of the fitted polynomials (default: 2 with -k, else chosen)")
     add("--viewpoint", type=float, nargs="+", metavar="X", help="for normals to face, not outward")
     add("--device", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)")
+    commands.add_parser("fit", help="train a network with Lightning: fit --config NAME.yaml")
     for command in (demo, estimate):
         command.add_argument("--force", action="store_true", help="replace an existing output")
     return parser

@@ -35,7 +35,9 @@ class MemoryBank(nn.Module):
         self.register_buffer("ids", torch.full((size,), -1))
         self.register_buffer("filled", torch.zeros(size, dtype=torch.bool))
 
-    def forward(self, points: Tensor, ids: Tensor | None = None) -> dict[str, Tensor]:
+    def forward(
+        self, points: Tensor, ids: Tensor | None = None, mask: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """``ids`` number the samples from 0, so that a point never meets its own stale copy."""
         points = as_real(points, "points")
         if points.shape[1:] != self.points.shape[1:] or (
@@ -49,11 +51,11 @@ class MemoryBank(nn.Module):
         repeated = ((self.ids[:, None] == ids) & (ids >= 0)).any(1)
         reference = torch.cat([points, self.points.to(points.dtype)])
         kept = self.filled & ~repeated
-        mask = torch.cat([torch.ones_like(ids, dtype=torch.bool), kept])
+        mask = torch.cat([torch.ones_like(ids, dtype=torch.bool) if mask is None else mask, kept])
         if self.training:
             with torch.no_grad():
                 # One overflow in half precision must not make every later loss NaN.
-                filled = torch.cat([points.isfinite().all(1), kept])
+                filled = mask & reference.isfinite().all(1)
                 latest = (~filled).argsort(stable=True)[: kept.shape[0]]
                 self.points.copy_(reference[latest])
                 self.ids.copy_(torch.cat([ids, self.ids])[latest])
