@@ -22,9 +22,9 @@ from torchmanifold.lightning import Autoencoder, Regularizer, ShapeData
 
 GRIDS = {
     "No penalty": [None],
-    "Weight decay": [3e-5, 1e-4, 3e-4, 1e-3],
-    "Laplacian": [0.1, 0.3, 1, 3],
-    "Curvature loss": [0.001, 0.003, 0.01, 0.03],
+    "Weight decay": [3e-4, 1e-3, 3e-3, 1e-2],
+    "Laplacian": [0.03, 0.1, 0.3, 1],
+    "Curvature loss": [0.03, 0.1, 0.3, 1],
 }
 
 
@@ -47,7 +47,7 @@ def decoded(method: str, weight: Any, seed: int) -> Tensor:
             "Laplacian": NeighbourPenalty("Laplacian"),
             "Curvature loss": tm.nn.CurvatureLoss(2, penalty="huber"),
         }
-        network.regularizers.append(Regularizer(losses[method], weight, ramp=0.3))
+        network.regularizers.append(Regularizer(losses[method], weight))
     data = ShapeData("ellipsoid", 100, noise=0.1, ambient=10, batch_size=100, seed=seed)
     train(network, data, 800, gradient_clip_val=1.0)
     return network.sample(4000, seed=10**6).detach()

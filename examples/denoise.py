@@ -15,9 +15,9 @@ TORUS = partial(tm.datasets.torus, major=1.0, minor=0.4)
 NOISE, STEPS = 0.04, 80
 GRIDS = {
     "No smoothing": [None],
-    "Laplacian smoothing": list(itertools.product((6, 12, 24), (1, 2, 3, 5))),  # k, rounds
+    "Laplacian smoothing": list(itertools.product((4, 6, 12), (1, 2, 3, 5))),  # k, rounds
     "Taubin smoothing": list(itertools.product((12, 24, 48), (2, 5, 15, 40))),
-    "Residual loss": list(itertools.product((24, 36, 54), (1, 2, 4, 8))),  # k, weight
+    "Residual loss": list(itertools.product((36, 54, 80), (2, 4, 8, 16))),  # k, weight
 }
 
 

@@ -18,8 +18,8 @@ import torchmanifold as tm
 MODES, POINTS, STEPS = 20, 300, 2000
 GRIDS = {
     "As drawn": [None],
-    "Repulsion": [2, 4, 8, 16],  # the power of the distance
-    "Soft reach": [5, 6, 7, 9],  # k
+    "Repulsion": [16, 32, 64, 100],  # the power of the distance
+    "Soft reach": [6, 9, 12, 16],  # k
 }
 
 

@@ -33,8 +33,12 @@ class _Regularized(LightningModule):
         # The same as Adam, unless a subclass adds manifold parameters.
         optimizer = geoopt.optim.RiemannianAdam(self.parameters(), self.learning_rate)
         steps = self.trainer.estimated_stepping_batches
-        # A function of the step, so that a resumed run follows its own new length.
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, 2 - 2 * n / steps))
+
+        def share(step: int) -> float:
+            """Of the step alone, so that a resumed run follows its own new length."""
+            return min(1.0, 0.02 + 2 * (1 - step / steps))
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
@@ -69,7 +73,7 @@ class Autoencoder(_Regularized):
     def sample(self, count: int, seed: int) -> Tensor:
         """Decode codes that are uniform on the sphere."""
         codes = torch.randn(count, self.dim + 1, generator=torch.Generator().manual_seed(seed))
-        return self.decoder(nn.functional.normalize(codes).to(self.device, self.dtype))
+        return self.decoder(nn.functional.normalize(codes).to(next(self.parameters())))
 
     def fit_and_surface(self, points: Tensor) -> tuple[Tensor, Tensor]:
         seed = self.global_step * self.trainer.world_size + self.global_rank
