@@ -70,6 +70,55 @@ def quadrics(points: Tensor, index: Tensor, dim: int = 2) -> Tensor:
     return torch.cat(hessians)
 
 
+def loss(points: Tensor, dim: int, k: int, kind: str) -> Tensor:
+    """Our losses of ``(B, N, D)`` points in plain torch, less their terms against cheating.
+
+    The plane of each fit has no gradient, which is cheaper than ours and not exact.
+    """
+    table, index = points.flatten(0, 1), dense_index(points, k)
+    size2 = points.var(1).sum(1).repeat_interleave(points.shape[1])
+    offsets = table.index_select(0, index.flatten()).view(*index.shape, -1) - table[:, None]
+    radii = offsets[:, -1:].norm(dim=2, keepdim=True)
+    offsets = offsets / radii
+    weights = (1 - offsets.square().sum(2, keepdim=True)).clamp_min(0)
+    weights = weights / weights.sum(1, keepdim=True)
+    with torch.no_grad():
+        centred = weights.sqrt() * (offsets - weights.mT @ offsets)
+        if points.shape[2] <= k:
+            axes = torch.linalg.eigh(centred.mT @ centred)[1][..., -dim:]
+        else:
+            axes = centred.mT @ torch.linalg.eigh(centred @ centred.mT)[1][..., -dim:]
+            axes = axes / axes.norm(dim=1, keepdim=True)
+    u, (a, b) = offsets @ axes, torch.triu_indices(dim, dim, device=points.device)
+    heights = offsets - u @ axes.mT
+    design = torch.cat([torch.ones_like(u[..., :1]), u, u[..., a] * u[..., b]], 2)
+    ridge = 1e-8 * torch.eye(design.shape[2], device=points.device)
+    solved = torch.linalg.solve(
+        (weights * design).mT @ design + ridge, (weights * design).mT @ heights
+    )
+    misfit = (weights * (heights - design @ solved).square()).sum((1, 2))
+    if kind == "residual":
+        return (misfit + solved[:, 0].square().sum(1)).mean() / 2
+    bend2 = (solved[:, 1 + dim :].square().sum(2) * (2 + 2 * (a == b))).sum(1)
+    bend2 = (bend2 + (0.3 * k ** (2 / dim)) ** 2 * misfit) / radii.flatten().square()
+    if kind == "curvature":
+        return (bend2 * size2).mean()
+    with torch.no_grad():
+        partners = []
+        for cloud, frames, cuts in zip(
+            points, *(x.split(points.shape[1]) for x in (axes, radii)), strict=True
+        ):
+            squared = torch.cdist(cloud, cloud).square()
+            along = frames.mT @ cloud.T - frames.mT @ cloud[..., None]
+            ratios = (squared - along.square().sum(1)) / squared.square()
+            best = ratios.where(squared > cuts[:, 0].square(), 0).argmax(1)
+            partners.append(best + len(partners) * len(cloud))
+    chords = table[torch.cat(partners)] - table
+    across = chords - (axes @ (axes.mT @ chords[..., None]))[..., 0]
+    bend2 = torch.maximum(bend2, 4 * across.square().sum(1) / chords.square().sum(1).square())
+    return (bend2 * size2).view(len(points), -1).pow(4).mean(1).log().mean() / 8
+
+
 def principal_curvatures(points: Tensor, index: Tensor) -> Tensor:
     (a, b), (_, c) = quadrics(points, index)[..., 0].permute(1, 2, 0)
     middle, half = (a + c) / 2, torch.hypot((a - c) / 2, b)

@@ -1,4 +1,4 @@
-"""Time torchmanifold beside its peers: python benchmarks/run.py [cpu] [cuda] [interfaces]."""
+"""Time beside the peers: python benchmarks/run.py [cpu|cuda|losses|interfaces]."""
 
 import os
 import platform
@@ -83,6 +83,23 @@ def wide(device: str, target: str = "") -> None:
     )
 
 
+def losses() -> None:
+    device, target = ("cuda", "10x") if torch.cuda.is_available() else ("cpu", "4x")
+    embedding = tm.datasets.sphere(1024, 4).lift(256).with_gaussian_noise(1e-3).points[None]
+    cases = [
+        (torus(b * n, device).view(b, n, 3), 2, 24) for b, n in ((1, 256), (8, 2048), (32, 2048))
+    ]
+    ours = {"residual": tm.residual_loss, "curvature": tm.curvature_loss, "reach": tm.reach_loss}
+    for points, dim, k in [*cases, (embedding.to(device), 4, 60)]:
+        for kind, loss in ours.items():
+            compare(
+                f"`{loss.__name__}`, {' x '.join(f'{n:,}' for n in points.shape)}",
+                with_backward(partial(loss, dim=dim, k=k), points),
+                {"torch": with_backward(partial(peers.loss, dim=dim, k=k, kind=kind), points)},
+                "3 ms" if points.shape[1] == 256 else target,
+            )
+
+
 def cpu() -> None:
     real = clouds()
     for name, points in real.items():
@@ -158,10 +175,10 @@ def cuda() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"cpu": cpu, "interfaces": interfaces, "cuda": cuda}
+    parts = {"cpu": cpu, "interfaces": interfaces, "cuda": cuda, "losses": losses}
     has_gpu = torch.cuda.is_available()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {platform.machine()}")
     print(torch.cuda.get_device_name() if has_gpu else "no GPU", end="\n\n")
     print_header()
-    for part in sys.argv[1:] or ["cuda" if has_gpu else "cpu"]:
+    for part in sys.argv[1:] or ["cuda" if has_gpu else "cpu", "losses"]:
         parts[part]()

@@ -31,9 +31,9 @@ SHAPES = {
 GRIDS = {  # k, weight
     "No penalty": [None],
     "Repulsion": list(itertools.product((6, 24), (0.1, 0.3, 1))),
-    "Edge length": list(itertools.product((6, 24), (2, 4, 8))),
-    "Laplacian": list(itertools.product((12, 36), (3, 6, 12))),
-    "Residual and reach": list(itertools.product((24, 36), (5, 10, 20))),
+    "Edge length": list(itertools.product((3, 6), (8, 16, 32))),
+    "Laplacian": list(itertools.product((6, 12), (12, 24, 48))),
+    "Residual and reach": list(itertools.product((24, 48), (10, 20, 40))),
 }
 
 
