@@ -85,6 +85,8 @@ def draw_clouds(clouds: Mapping[str, tuple[Tensor, Tensor]], label: str, path: s
         axes = figure.add_subplot(1, len(clouds), place, projection="3d", title=title)
         dots = axes.scatter(*points.detach().T, c=values, s=6, vmin=0, vmax=top, depthshade=False)
         axes.set_aspect("equal")
+        axes.set_box_aspect(axes.get_box_aspect(), zoom=1.25)
+        axes.view_init(40, -80)
         axes.set_axis_off()
     figure.colorbar(dots, ax=figure.axes, label=label, shrink=0.8)
     figure.savefig(path, dpi=90)

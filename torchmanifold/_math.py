@@ -26,6 +26,7 @@ def take_or(values: Tensor, index: Tensor, missing: float) -> Tensor:
 def chunks(rows: Tensor, per_row: int) -> list[slice]:
     """Slices of ``rows``, at ``per_row`` numbers each, that fit a CPU's cache or fill a GPU."""
     step = max(1, (2**20 if rows.device.type == "cpu" else 2**26) // max(per_row, 1))
+    step -= step % 32 if step > 32 else 0  # whole SIMD vectors for two threads
     return [slice(start, start + step) for start in range(0, max(len(rows), 1), step)]
 
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchmanifold._cloud import is_free_to_read
 from torchmanifold._math import chunks, product_dtype, resident, squared_norms
 from torchmanifold.fit.eigen import eigh
 from torchmanifold.fit.jet import Jet
 from torchmanifold.fit.job import Job
 from torchmanifold.fit.monomials import coefficient_count
+from torchmanifold.fit.wide import WidePatch
 
 
 def forward(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
@@ -35,13 +37,17 @@ def backward(
             entries = _entries(jet, job.fields)
         own, near = torch.autograd.grad(entries, inputs, gradients[rows].to(entries.dtype))
         to_queries[rows] = own.where(jet.valid[:, 0], 0)
-        to_table.index_add_(0, sources.flatten(), near.where(jet.valid, 0).flatten(0, 1))
+        if not (is_free_to_read(near) and jet.valid.all()):
+            near = near.where(jet.valid, 0)
+        to_table.index_add_(0, sources.flatten(), near.flatten(0, 1))
     return to_queries, to_table
 
 
 def _chunks(job: Job, index: Tensor) -> list[slice]:
     coefficients = coefficient_count(job.model.dim, job.model.degree)
-    return chunks(index, index.shape[1] * max(job.columns, coefficients))
+    # A wide patch seldom touches its largest arrays, and has many small steps to pay for.
+    columns = job.columns // 3 if job.formula is WidePatch else job.columns
+    return chunks(index, index.shape[1] * max(columns, coefficients))
 
 
 def _sources(index: Tensor) -> Tensor:

@@ -58,13 +58,17 @@ class Jet:
     valid: Matrix
 
     def _correct_slope(self) -> None:
-        """The patch's own tangent space at the point, and its parameters' change along it."""
-        xp, dim = self._xp, self._model.dim
+        """The patch's own tangent space at the point."""
         self._at_point = self._monomials(-self._centre @ self._axes.mT)
         slopes = self._in_ambient(self._derivatives(1) @ self._coefficients)
-        jacobian = self._spreads.mT * self._axes + slopes
-        whitener, self._slope_pivots = xp.whitener(jacobian @ jacobian.mT)
-        rest = whitener @ jacobian
+        self._jacobian = jacobian = self._spreads.mT * self._axes + slopes
+        self._slope_whitener, self._slope_pivots = self._xp.whitener(jacobian @ jacobian.mT)
+
+    @cached_property
+    def _to_parameters(self) -> Matrix:
+        """The change of the patch's parameters along each tangent."""
+        xp, dim = self._xp, self._model.dim
+        rest = self._slope_whitener @ self._jacobian
         # Turn the basis towards the coordinate axes nearest the tangent space. That makes it a
         # smooth function of the space alone. The bias settles the ties of axis-aligned data.
         bias = xp.constant(tuple(1 + 0.31 / (1 + a * 2**0.5) for a in range(self._model.ambient)))
@@ -73,8 +77,11 @@ class Jet:
             column = xp.best_column(rest, xp.squared_norms(rest.mT).mT * bias)
             turns.append(column.mT / xp.sqrt(xp.squared_norms(column.mT)))
             rest = rest - turns[-1].mT @ (turns[-1] @ rest)
-        self._to_parameters = xp.concat(turns, -2) @ whitener
-        self._tangents = self._to_parameters @ jacobian
+        return xp.concat(turns, -2) @ self._slope_whitener
+
+    @cached_property
+    def _tangents(self) -> Matrix:
+        return self._to_parameters @ self._jacobian
 
     @cached_property
     def frames(self) -> Matrix:

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torchmanifold.fit.jet import Jet, Model
-from torchmanifold.fit.patch import Patch
+from torchmanifold.fit.jet import Borrowed, Jet, Model
 
 
 class Job(NamedTuple):
-    formula: Callable[..., Jet]  # Patch or Borrowed
+    formula: Callable[..., Jet]  # a kind of Patch, or Borrowed
     model: Model
     fields: tuple[str, ...]
     backend: str
@@ -18,7 +17,7 @@ class Job(NamedTuple):
     @property
     def columns(self) -> int:
         """Of the table that neighbours are drawn from."""
-        return self.model.ambient if self.formula is Patch else self.model.shape("polynomial")[0]
+        return self.model.shape("polynomial")[0] if self.formula is Borrowed else self.model.ambient
 
     @property
     def widths(self) -> list[int]:

@@ -37,16 +37,26 @@ class Patch(Jet):
         self, xp: Algebra, model: Model, point: Matrix, neighbours: Matrix, present: Matrix
     ) -> None:
         self._xp, self._model, self._point = xp, model, point
-        self._weigh(neighbours - point, present)
-        self._find_axes()
-        self._fit_heights()
+        self._fit(neighbours - point, present)
         self._correct_slope()
         self.valid = self._is_determined()
 
-    def _weigh(self, offsets: Matrix, present: Matrix) -> None:
+    def _fit(self, offsets: Matrix, present: Matrix) -> None:
+        """Weighted PCA gives a plane, and least squares the heights above it."""
+        xp, dim = self._xp, self._model.dim
+        self._weigh(xp.squared_norms(offsets), present)
+        self._centre = xp.gram(self._kernel, offsets) * self._share
+        centred = offsets - self._centre
+        turn = self._decompose(xp.gram(self._weights * centred, centred) * self._unit * self._unit)
+        top, rest = self._vectors[..., :dim], self._vectors[..., dim:]
+        self._axes, self._normal_axes = (top + rest @ turn).mT, (rest - top @ turn.mT).mT
+        self._set_design(centred @ self._axes.mT)
+        self._heights = centred @ self._normal_axes.mT
+        self._coefficients = self._solve(xp.gram(self._weighted, self._heights) * self._unit)
+
+    def _weigh(self, squared: Matrix, present: Matrix) -> None:
         """Weights fall to 0 at the farthest neighbour, so the fit is continuous as it changes."""
         xp = self._xp
-        squared = xp.squared_norms(offsets)
         farthest = xp.largest(xp.detach(squared))
         inside = xp.less(squared, farthest * (1 - 8 * xp.eps))
         rim = xp.where(inside, 0.0, 1.0)
@@ -56,49 +66,33 @@ class Patch(Jet):
         self._radius2 = farthest * growth
         self.radius = xp.sqrt(farthest) * xp.sqrt(growth)
         self._unit = (1 / xp.sqrt(farthest)) / xp.sqrt(growth)
-        kernel = xp.where(inside & present, 1 - relative / growth, 0.0)
-        self._kernel, self._distances2 = kernel, relative / growth
-        share = 1 / xp.total(kernel)
-        self._weights = kernel * share
-        self._centre = xp.gram(kernel, offsets) * share
-        self._centred = offsets - self._centre
+        self._distances2 = relative / growth
+        self._kernel = xp.where(inside & present, 1 - self._distances2, 0.0)
+        self._share = 1 / xp.total(self._kernel)
+        self._weights = self._kernel * self._share
 
-    def _find_axes(self) -> None:
-        """Weighted PCA. Only the span is differentiated, since tangent eigenvalues may tie."""
-        xp, dim, centred = self._xp, self._model.dim, self._centred
-        if self._model.wide:
-            used = xp.less(0.0, self._weights)
-            roots = xp.where(used, xp.sqrt(xp.where(used, self._weights, 1.0)), 0.0) * self._unit
-            scatter = roots * (centred @ centred.mT) * roots.mT
-        else:
-            scatter = xp.gram(self._weights * centred, centred) * self._unit * self._unit
+    def _decompose(self, scatter: Matrix) -> Matrix:
+        """Returns how the top eigenvectors turn towards the rest: their own order may tie."""
+        xp, dim = self._xp, self._model.dim
         self._spectrum, self._vectors = xp.eigh(scatter)
         self._scatter_change = xp.variation(scatter)
-        top, rest = self._vectors[..., :dim], self._vectors[..., dim:]
         gaps = self._spectrum[..., :dim] - self._spectrum[..., dim:].mT
-        turn = rest.mT @ (self._scatter_change @ top) / gaps
-        top, rest = top + rest @ turn, rest - top @ turn.mT
-        if self._model.wide:
-            spanning = (roots * top).mT @ centred
-            self._axes = xp.whitener(spanning @ spanning.mT)[0] @ spanning
-        else:
-            self._axes, self._normal_axes = top.mT, rest.mT
+        return (
+            self._vectors[..., dim:].mT @ (self._scatter_change @ self._vectors[..., :dim]) / gaps
+        )
 
-    def _fit_heights(self) -> None:
-        """Least squares for the heights above the PCA plane, constant and slopes included."""
-        xp, dim = self._xp, self._model.dim
-        # Centred coordinates of unit variance keep the normal equations fit for float32.
-        self._spreads = xp.sqrt(self._spectrum[..., :dim])
-        along = self._centred @ self._axes.mT
+    def _set_design(self, along: Matrix) -> None:
+        """Centred coordinates of unit variance keep the normal equations fit for float32."""
+        self._spreads = self._xp.sqrt(self._spectrum[..., : self._model.dim])
         self._design = self._monomials(along)
-        if self._model.wide:
-            self._heights = self._centred - along @ self._axes
-        else:
-            self._heights = self._centred @ self._normal_axes.mT
         self._weighted = self._weights * self._design
-        self._whitener, self._pivots = xp.whitener(self._moments(self._weighted))
-        projections = xp.gram(self._weighted, self._heights) * self._unit
-        self._coefficients = self._whitener.mT @ (self._whitener @ projections)
+        self._whitener, self._pivots = self._xp.whitener(self._moments(self._weighted))
+
+    def _solve(self, projections: Matrix) -> Matrix:
+        return self._whitener.mT @ (self._whitener @ projections)
+
+    def _residuals(self) -> Matrix:
+        return self._heights * self._unit - self._design @ self._coefficients
 
     def _is_determined(self) -> Matrix:
         """Whether the neighbours determine a tangent space and every coefficient."""
@@ -134,10 +128,8 @@ class Patch(Jet):
     def misfit(self) -> Matrix:
         """The residual variance along one normal direction, over the squared radius."""
         xp, (ambient, dim, _, _) = self._xp, self._model
-        residuals = self._heights * self._unit - self._design @ self._coefficients
-        return (
-            xp.gram(self._weights, xp.squared_norms(residuals)) / self._unfitted / (ambient - dim)
-        )
+        squared = xp.gram(self._weights, xp.squared_norms(self._residuals()))
+        return squared / self._unfitted / (ambient - dim)
 
     @cached_property
     def unevenness(self) -> Matrix:

@@ -14,6 +14,7 @@ from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
 from torchmanifold.fit.monomials import coefficient_count
 from torchmanifold.fit.patch import Patch
+from torchmanifold.fit.wide import WidePatch
 
 # A fused kernel is straight-line code, so its compile time bounds its range.
 _FUSED_AMBIENT = 4
@@ -79,7 +80,8 @@ def _job(
     ambient = int(queries.shape[1])
     model = Model(ambient, int(dim), int(degree), wide=bool(ambient > k))
     backend = resolved(backend, queries.device)
-    return Job(Borrowed if borrowed else Patch, model, tuple(fields.split()), backend, may_fuse)
+    formula = Borrowed if borrowed else WidePatch if model.wide else Patch
+    return Job(formula, model, tuple(fields.split()), backend, may_fuse)
 
 
 def _fused_runner(job: Job, most_coefficients: int) -> Any:

@@ -20,7 +20,8 @@ from torchmanifold.search import (
     match_clouds,
 )
 
-CURVED_FIELDS = ("frames", "form", "offset", "radius", "misfit", "unevenness")
+CURVED_FIELDS = ("frames", "form", "offset", "radius", "misfit")
+ALL_FIELDS = (*CURVED_FIELDS, "unevenness")
 
 
 class Neighbourhoods(TypedDict, total=False):
@@ -118,7 +119,7 @@ def local_patches(
         "reference_mask": reference_mask,
         "reference_batch": reference_batch,
     }
-    return as_patches(points, dim, CURVED_FIELDS, options)
+    return as_patches(points, dim, ALL_FIELDS, options)
 
 
 def as_patches(

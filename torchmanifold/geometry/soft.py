@@ -57,12 +57,12 @@ def soft_reach(
     check_softness(temperature, roughness)
     options: Neighbourhoods = {"k": k, "mask": mask, "batch": batch, "batch_size": batch_size}
     patches = as_patches(points, dim, CURVED_FIELDS, options)
-    relative, size = relative_soft_reach(patches, None, temperature, roughness)
+    relative, size = relative_soft_reach(patches, None, temperature, roughness**2)
     return patches.cloud.per_cloud(relative * size)
 
 
 def relative_soft_reach(
-    patches: Patches, weights: Tensor | None, temperature: float, roughness: float
+    patches: Patches, weights: Tensor | None, temperature: float, roughness2: Tensor | float
 ) -> tuple[Tensor, Tensor]:
     """Each cloud's soft reach over its size, and that size. ``weights`` are for the sites."""
     sites, mass = patches.sites, _masses(patches, weights)
@@ -70,7 +70,7 @@ def relative_soft_reach(
     if patches.reference is not None:
         size, found = patches.sizes(), segments.total(sites, mass) > 0
     # Curvatures are squared in units of the cloud's size, where they cannot overflow.
-    bend2 = squared_tightness(patches, segments.spread(sites, size), roughness)
+    bend2 = squared_tightness(patches, segments.spread(sites, size), roughness2)
     bend2 = (bend2 + _FLAT).where(mass > 0, _FLAT)
     peak = segments.largest(sites, bend2).clamp_min(_FLAT)
     shares = (bend2 / segments.spread(sites, peak)) ** (0.5 / temperature)
@@ -79,20 +79,20 @@ def relative_soft_reach(
     return reach.where(found, torch.nan)[:-1], size[:-1]
 
 
-def squared_tightness(patches: Patches, unit: Tensor, roughness: float) -> Tensor:
+def squared_tightness(patches: Patches, unit: Tensor, roughness2: Tensor | float) -> Tensor:
     """``(unit / reach)^2`` at each site, from its curvature, its partner and its residuals."""
     fit = patches.fit
     bend = unit * max_curvature(fit["form"], fit.get("normal"), patches.sites.backend)
-    rough = squared_roughness(patches, unit, roughness)
+    rough = squared_roughness(patches, unit, roughness2)
     return torch.maximum(bend.square(), _pair_curvature2(patches, unit)) + rough
 
 
-def squared_roughness(patches: Patches, unit: Tensor, roughness: float) -> Tensor:
+def squared_roughness(patches: Patches, unit: Tensor, roughness2: Tensor | float) -> Tensor:
     """The squared curvature of a zigzag from point to point that would leave these residuals."""
     fit, dim = patches.fit, patches.dim
-    residual2 = (patches.cloud.ambient - dim) * fit["misfit"] * patches.unevenness()
-    gain = roughness * (patches.k - 1) ** (2 / dim)
-    return gain**2 * residual2 * safe_divide(unit, fit["radius"]).square()
+    residual2 = (patches.cloud.ambient - dim) * fit["misfit"]
+    gain = roughness2 * (patches.k - 1) ** (4 / dim)
+    return gain * residual2 * safe_divide(unit, fit["radius"]).square()
 
 
 def check_softness(temperature: float, roughness: float) -> None:

@@ -11,7 +11,7 @@ from torchmanifold._cloud import Array
 from torchmanifold._math import safe_divide, safe_sqrt
 from torchmanifold.geometry import curvature, segments
 from torchmanifold.geometry.checks import check_amount
-from torchmanifold.geometry.local import CURVED_FIELDS, Neighbourhoods, Patches, as_patches
+from torchmanifold.geometry.local import ALL_FIELDS, Neighbourhoods, Patches, as_patches
 from torchmanifold.geometry.soft import (
     check_softness,
     relative_soft_reach,
@@ -97,9 +97,10 @@ def curvature_loss(
     else:
         unit = torch.full_like(patches.fit["radius"], target ** (-1 / order))
     squared = _squared_curvature(patches, patches.fit["form"] * unit[:, None, None, None], kind)
-    squared = squared + squared_roughness(patches, unit, roughness) ** order
+    unevenness = patches.unevenness()
+    squared = squared + squared_roughness(patches, unit, roughness**2 * unevenness) ** order
     # Hiding curvature between the points pays so well that the first power does not stop it.
-    values = _penalised(squared, penalty) * patches.unevenness().square()
+    values = _penalised(squared, penalty) * unevenness.square()
     return reduce_rows(patches, patches.by_row(values), weights, reduction)
 
 
@@ -128,10 +129,10 @@ def reach_loss(
         [False, True]
     """
     check_reach(target, temperature, roughness)
-    patches = as_patches(points, dim, CURVED_FIELDS, neighbourhoods)
-    radii = patches.fit["radius"]
+    patches = as_patches(points, dim, ALL_FIELDS, neighbourhoods)
+    radii, roughness2 = patches.fit["radius"], roughness**2 * patches.unevenness()
     if target is not None:
-        squared = squared_tightness(patches, torch.full_like(radii, target), roughness)
+        squared = squared_tightness(patches, torch.full_like(radii, target), roughness2)
         return reduce_rows(
             patches, patches.by_row(_penalised(squared, "hinge")), weights, reduction
         )
@@ -140,7 +141,7 @@ def reach_loss(
     if weights is not None:
         rows, of_row = row_weights(patches.cloud, weights), patches.arranged.of_row
         shares = torch.zeros_like(radii).scatter_reduce(0, of_row, rows, "amax")
-    reach = relative_soft_reach(patches, shares, temperature, roughness)[0]
+    reach = relative_soft_reach(patches, shares, temperature, roughness2)[0]
     loss = reduce(patches, -reach.nan_to_num(1).log(), reach > 0, None, reduction)
     return patches.cloud.per_cloud(loss) if reduction == "none" else loss
 
