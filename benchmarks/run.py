@@ -138,6 +138,18 @@ def interfaces() -> None:
         compare(f"The same with noise and automatic k, {n:,}", partial(curvatures, noisy, None), {})
         compare(f"`estimate_reach` with noise, {n:,}", partial(tm.estimate_reach, noisy), {})
         compare(f"`SoftReach` with backward, {n:,}", with_backward(tm.nn.SoftReach(2), points), {})
+        compare(
+            f"`estimate_dimension` of each point, {n:,}",
+            partial(tm.estimate_dimension, noisy, pointwise=True),
+            {},
+        )
+    for n in (20_000, 200_000):
+        refined = partial(tm.estimate_geometry, torus(n), 2, k=K, refine_steps=3)
+        compare(f"Three refinement steps, {n:,}", refined, {})
+    points = torus(8_000)
+    noisy = points + 0.005 * torch.randn_like(points)
+    compare("Principal curvatures, 8,000", partial(curvatures, points), {})
+    compare("The same with noise and automatic k, 8,000", partial(curvatures, noisy, None), {})
     points = torus(200_000)
     outlier = torch.cat([points[1:], torch.full((1, 3), 1e12)])
     uneven = torch.cat([points[:199_000] * 1e-3, points[199_000:]])

@@ -31,8 +31,8 @@ SHAPES = {
 GRIDS = {  # k, weight
     "No penalty": [None],
     "Repulsion": list(itertools.product((6, 24), (0.1, 0.3, 1))),
-    "Edge length": list(itertools.product((3, 6), (8, 16, 32))),
-    "Laplacian": list(itertools.product((6, 12), (12, 24, 48))),
+    "Edge length": list(itertools.product((4, 8), (5, 8, 14))),
+    "Laplacian": list(itertools.product((4, 6), (6, 12, 24))),
     "Residual and reach": list(itertools.product((24, 48), (10, 20, 40))),
 }
 

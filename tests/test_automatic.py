@@ -177,6 +177,7 @@ UNRESOLVED = {
     "crossing": (figure_eight, 1, "crossing"),
     "merged sheets": (lambda: spheres(0.4, 0.06), 2, "merged"),
     "close sheets": (lambda: spheres(0.05, 0.004), 2, "two sheets"),
+    "a dozen points": (lambda: ds.sphere(12).points, 2, "too sparse"),
     "too few": (lambda: ds.ellipsoid(2000, (1.5, 1.4, 1.3, 1.1, 1, 0.9)).points, 5, "too few"),
 }
 

@@ -143,13 +143,14 @@ def test_fit_and_adjoint_against_float64(any_device, ambient, dim, dtype, determ
     points = bent_sample(40, ambient, dim, dtype)
     index = torch.cdist(points, points).topk(8 * dim, largest=False).indices.int()
     index[3, -2:], index[4, 2:], index[5] = -1, -1, -1
-    fields = all_fields(ambient, dim)
+    fields = (*all_fields(ambient, dim), "unevenness")
 
     def run(points, backend):
         points = points.clone().requires_grad_()
         options = {"dim": dim, "degree": 2, "fields": fields, "backend": backend}
         fit = fit_patches(points, index.to(points.device), points, **options)
-        (gradient,) = torch.autograd.grad(fit["form"].sum() + fit["frames"].sum(), points)
+        total = sum(fit[name].sum() for name in ("form", "frames", "misfit", "unevenness"))
+        (gradient,) = torch.autograd.grad(total, points)
         return {
             name: part.detach().cpu().double() for name, part in {**fit, "grad": gradient}.items()
         }
@@ -164,3 +165,20 @@ def test_fit_and_adjoint_against_float64(any_device, ambient, dim, dtype, determ
     for name, part in expected.items():
         error = (found[name] - part).norm() / part.norm()
         assert error < 2000 * torch.finfo(dtype).eps * (1 if dtype == f32 else 50), name
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 17, 60])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_eigenvectors_in_lanes_match_lapack(size, dtype):
+    factors = torch.randn(4, 9, size, size, dtype=dtype)
+    factors[1, :, :, 2:] = 0
+    factors[2] *= torch.logspace(0, -12, size)
+    matrices = (factors @ factors.mT).flatten(0, 1)
+    matrices[-4:-1] = torch.stack([torch.eye(size), torch.ones(size, size), -1e-20 * matrices[0]])
+    matrices[-1] = 0
+    values, vectors = eigh(matrices, "numba")
+    unit = matrices.abs().amax((1, 2)).clamp_min(1e-30)[:, None]
+    close = {"atol": 20 * size * torch.finfo(dtype).eps, "rtol": 0}
+    assert_close(values / unit, eigh(matrices, "torch")[0] / unit, **close)
+    assert_close(matrices @ vectors / unit[..., None], vectors * (values / unit)[:, None], **close)
+    assert_close(vectors.mT @ vectors, torch.eye(size, dtype=dtype).expand_as(vectors), **close)

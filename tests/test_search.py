@@ -88,3 +88,16 @@ def test_sampled_boxes_give_nearly_the_best_partner(device, shape):
         lengths > 0.3, 0
     )
     assert (ratios.gather(1, found[:, None])[:, 0] / ratios.amax(1)).min() > 0.98
+
+
+@pytest.mark.parametrize("k", [1, 7, 300])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_few_far_apart_queries_among_ragged_clouds(device, k, dtype):
+    sizes = torch.tensor([3000, 5, 1500, 310])
+    batch, asked = torch.repeat_interleave(sizes), torch.arange(40) % 4
+    points = (20 * torch.rand(len(batch), 3, dtype=dtype)).round()  # many ties
+    queries = torch.cat([points[:20], 30 * torch.randn(20, 3, dtype=dtype)])
+    exact = (queries[:, None] - points).norm(dim=2).where(asked[:, None] == batch, torch.inf)
+    points, queries, batch, asked = (x.to(device) for x in (points, queries, batch, asked))
+    found = tm.knn(points, k, queries=queries, batch=batch, query_batch=asked).distances
+    torch.testing.assert_close(found.cpu(), exact.topk(k, largest=False).values)

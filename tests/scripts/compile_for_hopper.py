@@ -20,6 +20,7 @@ from torchmanifold.fit.jacobi import jacobi
 from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
 from torchmanifold.fit.patch import Patch
+from torchmanifold.geometry.local import ALL_FIELDS
 from torchmanifold.geometry.result import all_fields
 from torchmanifold.search import PairTest, arrange, cuda
 
@@ -61,10 +62,12 @@ def launch_everything(ambient, dim, dtype, ks, degrees):
     index = torch.zeros(300, 24, dtype=torch.int32)
     for degree in degrees:
         model = Model(ambient, dim, degree, wide=False)
-        jobs = [(traced.forward, Job(Patch, model, all_fields(ambient, dim), "triton"))]
+        fields = (*all_fields(ambient, dim), "unevenness")
+        jobs = [(traced.forward, Job(Patch, model, fields, "triton"))]
         if degree == 2:
             for formula in (Patch, Borrowed):
                 jobs += [(traced.backward, Job(formula, model, ("form",), "triton"))]
+            jobs += [(traced.backward, Job(Patch, model, ALL_FIELDS, "triton"))]
         for trace, job in jobs:
             table = ones.new_ones(300, job.columns)
             on_triton.run(trace(job, dtype), sites.points, ones[None], table, index)

@@ -10,7 +10,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from torchmanifold._cloud import Array, as_integer, as_real
-from torchmanifold._math import safe_divide, safe_sqrt
+from torchmanifold._math import matmul, safe_divide, safe_sqrt
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.checks import check_amount
 from torchmanifold.geometry.local import Neighbourhoods, Patches, as_patches
@@ -137,7 +137,7 @@ def _weighted_graph(
     logs = fit["radius"].where(fit["valid"], 1).log()
     typical = segments.spread(sites, segments.mean(sites, logs, fit["valid"]).exp())
     rows = (fit["form"] * typical[:, None, None, None]).flatten(2)
-    bending = (rows[:, :, None] * rows[:, None]).sum(3)  # the squared shape operator
+    bending = matmul(rows, rows.mT)  # the squared shape operator
     along = (fit["frames"][own] * chords[..., None]).sum(1)
     turn2 = (bending[own] * along[:, :, None] * along[:, None]).sum((1, 2))
     damping = (-strength * safe_sqrt(safe_divide(turn2, along.square().sum(1)))).exp()

@@ -22,6 +22,7 @@ _MISFIT = 25.0  # times the typical residual variance
 _TIGHTER = 1.25
 _WITNESSES = 3  # patches: one may just have met an outlier
 _FAINT = 2.0  # the curvature, over what its margin leaves of it
+_BENT = 0.3  # in radians over a radius: such patches are not flat, whatever their margin
 _TWO_VALUED = 2.2  # kurtosis: noise of any shape gives 2.5 or more, and two clean sheets 1
 
 
@@ -45,7 +46,7 @@ MESSAGES = {
     Doubt.NOISY: "the noise is over a tenth of the reach, and may have merged two sheets",
     Doubt.UNSETTLED: "the curvature still grows as the patches shrink: a corner, or too few "
     "points for the dimension",
-    Doubt.FAINT: "the curvature barely stands out from the noise, so the cloud may be flat",
+    Doubt.FAINT: "the curvature barely stands out from the noise, so the cloud is flat or too sparse",
 }
 
 
@@ -67,13 +68,15 @@ def find_doubts(
     sharp |= segments.largest(feet, fit["radius"] * winning) * tightest > _WIDEST
     curved = segments.largest(feet, bending) > 0.8 * tightest
     unsettled = _smoothed_away(feet, fit, plan, bending, seen) > _UNSETTLED * tightest
+    faint = segments.largest(feet, seen * winning) > _FAINT * tightest
+    faint |= (tightest == 0) & (segments.median(feet, seen * fit["radius"], fit["valid"]) > _BENT)
     signs = {
         Doubt.THICK: ~thin,
         Doubt.LAYERED: _is_layered(feet, fit["offset"], variance),
         Doubt.SHARP: sharp,
         Doubt.NOISY: noise.sqrt() * tightest > _NOISIEST,
         Doubt.UNSETTLED: curved & unsettled,
-        Doubt.FAINT: segments.largest(feet, seen * winning) > _FAINT * tightest,
+        Doubt.FAINT: faint,
     }
     doubts = torch.zeros_like(thin, dtype=torch.long)
     for doubt, holds in reversed(signs.items()):
