@@ -1,5 +1,6 @@
 """Time beside the peers: python benchmarks/run.py [cpu|cuda|losses|interfaces]."""
 
+import logging
 import os
 import platform
 import statistics
@@ -129,6 +130,18 @@ def cpu() -> None:
     print(f"| First answer of a second process, 10,000 | {answering:.0f} | | | 1,500 ms |")
 
 
+def lightning_steps(loss: torch.nn.Module | None) -> None:
+    from pytorch_lightning import Trainer
+
+    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
+    network = tm.lightning.Denoiser(
+        regularizers=[tm.lightning.Regularizer(loss, 1)] if loss else []
+    )
+    quiet = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
+    trainer = Trainer(accelerator="cpu", max_steps=100, **dict.fromkeys(quiet, False))
+    trainer.fit(network, torch.utils.data.DataLoader(torus(150_000).view(100, 1500, 3)))
+
+
 def interfaces() -> None:
     """Each way in, at a usual size, at ten times that, and on inputs that defeat a naive tree."""
     for n in (200_000, 2_000_000):
@@ -159,6 +172,11 @@ def interfaces() -> None:
     compare(
         "Principal curvatures, 200,000 at densities 10^8 apart", partial(curvatures, uneven), {}
     )
+    for loss in (None, tm.nn.ResidualLoss(2)):
+        work = (
+            f"100 Lightning steps of the denoiser, {'with' if loss else 'without'} `ResidualLoss`"
+        )
+        compare(work, partial(lightning_steps, loss), {})
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/in.npy", points)
         command = [sys.executable, "-m", "torchmanifold", "estimate", f"{folder}/in.npy", "--force"]

@@ -22,17 +22,14 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 class Symbol:
     """One number for each point or, if it ``varies``, for each of a point's neighbours."""
 
-    __slots__ = ("args", "graph", "number", "op", "varies")
+    __slots__ = ("args", "graph", "number", "op", "parents", "varies")
 
     def __init__(self, graph: "Graph", op: str, args: tuple[Value, ...]) -> None:
         self.graph, self.op, self.args, self.number = graph, op, args, len(graph.symbols)
+        self.parents = tuple(arg for arg in args if isinstance(arg, Symbol))
         self.varies: bool = op in ("near", "present") or (
             op not in REDUCTIONS and any(arg.varies for arg in self.parents)
         )
-
-    @property
-    def parents(self) -> list["Symbol"]:
-        return [arg for arg in self.args if isinstance(arg, Symbol)]
 
     def __add__(self, other: Value) -> Value:
         return apply("add", self, other)
@@ -71,11 +68,12 @@ class Graph:
         self.symbols: dict[tuple[str, tuple[Value, ...]], Symbol] = {}
 
     def symbol(self, op: str, *args: Value) -> Symbol:
-        if op in _COMMUTATIVE:
-            args = tuple(sorted(args, key=lambda arg: getattr(arg, "number", -1)))
-        if (op, args) not in self.symbols:
-            self.symbols[op, args] = Symbol(self, op, args)
-        return self.symbols[op, args]
+        if op in _COMMUTATIVE and getattr(args[0], "number", -1) > getattr(args[1], "number", -1):
+            args = args[::-1]
+        symbol = self.symbols.get((op, args))
+        if symbol is None:
+            symbol = self.symbols[op, args] = Symbol(self, op, args)
+        return symbol
 
 
 def apply(op: str, *args: Value) -> Value:

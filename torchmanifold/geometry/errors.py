@@ -11,7 +11,7 @@ from torchmanifold.geometry.patches import noise_variance
 from torchmanifold.geometry.plan import Plan
 from torchmanifold.search import Sites
 
-ERROR_FIELDS = ("frames", "form", "radius", "misfit", "tilt_gain", "form_gain")
+ERROR_FIELDS = ("frames", "form", "radius", "misfit", "tilt_gain", "form_gain", "eigenvalues")
 
 
 class SquaredErrors(NamedTuple):

@@ -143,7 +143,8 @@ class Fitter:
 
     def _from_feet(self, centres: Sites, k: int, degree: int, fields: tuple[str, ...]) -> Fit:
         """A ball around a point far off the manifold cuts the noise unevenly. Move it on first."""
-        fit = self.exact(centres, k, degree, tuple(dict.fromkeys((*fields, "offset", "radius"))))
+        fields = tuple(dict.fromkeys((*fields, "offset", "radius")))
+        fit = self.exact(centres, k, degree, fields)
         off = squared_norms(fit["offset"]) > (_OFF_CENTRE * fit["radius"]) ** 2
         if not off.any():
             return fit

@@ -63,8 +63,8 @@ class Probes:
         )
 
     def at(self, k: int, degree: int) -> _Rung:
-        probes, dim, fields = self.sites, self.fitter.dim, (*ERROR_FIELDS, "eigenvalues")
-        fit = self.fitter.through(self._neighbours(k), probes, degree, fields)
+        probes, dim = self.sites, self.fitter.dim
+        fit = self.fitter.through(self._neighbours(k), probes, degree, ERROR_FIELDS)
         fit = {name: part if name == "valid" else part.double() for name, part in fit.items()}
         valid, variance = fit["valid"], torch.maximum(noise_variance(fit), self._rounding)
         count = segments.total(probes, valid.long())

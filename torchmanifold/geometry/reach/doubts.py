@@ -46,7 +46,7 @@ MESSAGES = {
     Doubt.NOISY: "the noise is over a tenth of the reach, and may have merged two sheets",
     Doubt.UNSETTLED: "the curvature still grows as the patches shrink: a corner, or too few "
     "points for the dimension",
-    Doubt.FAINT: "the curvature barely stands out from the noise, so the cloud is flat or too sparse",
+    Doubt.FAINT: "the curvature barely stands out from the noise: the cloud is flat or too sparse",
 }
 
 
