@@ -1,9 +1,7 @@
 """Check input, pack it into one ragged cloud, and give results the caller's shape."""
 
-import contextlib
 import math
 import operator
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,11 +113,9 @@ def as_integer(value: Any, name: str, *, least: int) -> int:
     return number
 
 
-@contextlib.contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
+def full_precision(device: torch.device) -> torch.autocast:
     """Turn autocast off: geometry lives in the low bits of the coordinates."""
-    with torch.autocast(device.type, enabled=False):
-        yield
+    return torch.autocast(device.type, enabled=False)
 
 
 def is_free_to_read(values: Tensor) -> bool:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, List, TypeVar, cast  # noqa: UP035
 
 import torch
 from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Tensors = List[Tensor]  # noqa: UP006  # the one spelling that torch 2.6 makes a schema from
 
 _LIBRARY = torch.library.Library("torchmanifold", "DEF")
 

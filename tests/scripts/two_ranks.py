@@ -38,7 +38,9 @@ class Model(LightningModule):
         self.found["clouds"] = metrics.compute()
         moved = points + 0.3 * self.layer(points).tanh()
         weights = points[:, 0].abs()
-        return sum(r(self, moved, weights=weights) for r in self.regularizers)
+        return sum(
+            r(self, moved, weights=weights, mask=points[:, 1] < 1.1) for r in self.regularizers
+        )
 
     def on_before_optimizer_step(self, _):
         self.found["gradients"] = [parameter.grad.clone() for parameter in self.parameters()]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmanifold._backend import resolved
 from torchmanifold._cloud import full_precision
-from torchmanifold._operators import composite, opaque
+from torchmanifold._operators import Tensors, composite, opaque
 from torchmanifold.fit import dense, traced
 from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
@@ -104,12 +104,12 @@ def _fit(
     backend: str,
     may_fuse: bool,
     borrowed: bool,
-) -> list[Tensor]:
+) -> Tensors:
     options = dim, degree, k, fields, backend, may_fuse, borrowed
     return list(_Forward.apply(queries, table, index, options))
 
 
-def _result_shapes(queries: Tensor, *arguments: Any) -> list[Tensor]:
+def _result_shapes(queries: Tensor, *arguments: Any) -> Tensors:
     _, _, seeds, *options = arguments
     if seeds is None:
         return [queries.new_empty(queries.shape[0], sum(_job(queries, *options).widths))]
@@ -129,7 +129,7 @@ def _evaluate(
     backend: str,
     may_fuse: bool,
     borrowed: bool,
-) -> list[Tensor]:
+) -> Tensors:
     """The ``(m, 1 + entries)`` results or, from ``(entries, m)`` seeds, the inputs' gradients."""
     job = _job(queries, dim, degree, k, fields, backend, may_fuse, borrowed)
     empty = not len(queries) or not len(table)

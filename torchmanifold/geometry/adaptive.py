@@ -6,7 +6,7 @@ from torch import Tensor
 from torchmanifold._math import safe_divide
 from torchmanifold.fit import Fit
 from torchmanifold.geometry.edges import sidestep
-from torchmanifold.geometry.ladder import DOUBLING, THIN, Scale, size_at
+from torchmanifold.geometry.ladder import DOUBLING, LARGEST_K, THIN, Scale, size_at
 from torchmanifold.geometry.patches import noise_variance, overwritten, shakiness, thickness
 from torchmanifold.geometry.survey import Survey
 from torchmanifold.search import Sites
@@ -76,7 +76,7 @@ def fit_at_scale(
 
         down = valid & ~shaky & (variance > allowed)
         noisier = scale.resolved[queries.ids[chosen]] & (noisiness[chosen] > _NOISIER)
-        up = ~valid | shaky | (~down & noisier & thick)
+        up = ~valid | shaky | (~down & noisier & thick & (2 * size_at(rung) <= LARGEST_K))
         down &= (lowest[chosen] <= rung - DOUBLING // 2) & (rung <= start[chosen])
         up &= (start[chosen] <= rung) & (rung < start[chosen] + _GROWTH)
         up &= size_at(rung) < available[chosen]

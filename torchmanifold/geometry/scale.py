@@ -103,10 +103,8 @@ def climb(probes: Probes, degree: int, target: Target) -> Scale:
     dim, sizes = probes.fitter.dim, probes.fitter.sites.bounds.diff()
     first, step = first_rung(dim, degree), stride(dim)
     own = probes.at(size_at(first), degree)
-    chosen, lowest = torch.full_like(sizes, first), torch.full_like(sizes, -1)
-    least, noise, spans = torch.full_like(own.noise, torch.inf), own.noise, own.spans
-    climbing, covers, sound = sizes > size_at(first), *torch.zeros_like(spans).expand(2, -1)
-    before, after, last = least.expand(3, -1)  # the risks beside the chosen rung, and the latest
+    best, lowest, spans = _Best(own, first), torch.full_like(sizes, -1), own.spans
+    climbing = sizes > size_at(first)
 
     for rung in itertools.count(first, step):
         k = size_at(rung)
@@ -117,27 +115,44 @@ def climb(probes: Probes, degree: int, target: Target) -> Scale:
             break
         wider = probes.at(size_at(rung + step), degree)
         risk = probes.risk(own, wider, (size_at(rung + step) / k) ** (1 / dim), degree, target)
+        climbing = best.consider(own, rung, step, risk, climbing)
+        best.rung[climbing & ~spans] = rung + step
+        spans, own = spans | (climbing & wider.spans), wider
 
-        after = risk.where(climbing & (chosen == rung - step), after)
-        past = (sound | (covers & own.covers)) & (risk > _PAST * least)
-        climbing &= ~(past | (sound & (own.noise > _MISFIT * noise)))
-        lower = risk < least.where(own.crisp, _CLEARLY * least)
-        better = torch.where(own.covers == covers, lower, own.covers)
-        better &= climbing & own.spans
-        least = risk.where(better | (climbing & own.covers & (risk < least)), least)
-        noise = own.noise.where(better, noise)
-        covers, sound = own.covers.where(better, covers), own.sound.where(better, sound)
-        before, after, last = last.where(better, before), after.masked_fill(better, torch.inf), risk
-        chosen[better] = rung
-        chosen[climbing & ~spans] = rung + step
-        spans = spans | (climbing & wider.spans)
-        climbing &= ~(sound & (least == 0))  # an exact fit: nothing is left to average
-        own = wider
-
-    if step > 1:  # a parabola through the three risks may put the minimum between two trials
-        shift = (before - after) / (before - 2 * least + after)
-        chosen += shift.nan_to_num(0, 0, 0).clamp(-1, 1).round().long() * sound
-    resolved = lowest >= 0
+    chosen, resolved = best.rung + best.shift() * (step > 1), lowest >= 0
     lowest = torch.minimum(lowest.where(resolved, chosen), chosen)
-    degrees = torch.full_like(sizes, degree)
-    return Scale(degrees, chosen, lowest, noise, resolved, spans, least.where(covers, torch.inf))
+    degrees, risk = torch.full_like(sizes, degree), best.risk.where(best.covers, torch.inf)
+    return Scale(degrees, chosen, lowest, best.noise, resolved, spans, risk)
+
+
+class _Best:
+    """Each cloud's best rung so far. One whose patches are well determined beats any other."""
+
+    def __init__(self, first: _Rung, rung: int) -> None:
+        self.rung, self.noise = torch.full_like(first.spans, rung, dtype=torch.long), first.noise
+        self.covers = self.sound = torch.zeros_like(first.spans)
+        self.risk = torch.full_like(first.noise, torch.inf)
+        self._before = self._after = self._latest = self.risk
+
+    def consider(self, own: _Rung, rung: int, step: int, risk: Tensor, climbing: Tensor) -> Tensor:
+        """Take this rung where it is better. Returns the clouds that should climb on."""
+        self._after = risk.where(climbing & (self.rung == rung - step), self._after)
+        past = (self.sound | (self.covers & own.covers)) & (risk > _PAST * self.risk)
+        climbing = climbing & ~past & ~(self.sound & (own.noise > _MISFIT * self.noise))
+
+        lower = risk < self.risk.where(own.crisp, _CLEARLY * self.risk)
+        better = climbing & own.spans & torch.where(own.covers == self.covers, lower, own.covers)
+        # A rung that gains too little still raises the bar, so that small gains cannot add up.
+        self.risk = risk.where(better | (climbing & own.covers & (risk < self.risk)), self.risk)
+        self.rung[better] = rung
+        self.noise = own.noise.where(better, self.noise)
+        self.covers = own.covers.where(better, self.covers)
+        self.sound = own.sound.where(better, self.sound)
+        self._before, self._latest = self._latest.where(better, self._before), risk
+        self._after = self._after.masked_fill(better, torch.inf)
+        return climbing & ~(self.sound & (self.risk == 0))  # an exact fit has nothing to average
+
+    def shift(self) -> Tensor:
+        """One rung up or down, where a parabola through three risks has its minimum there."""
+        shift = (self._before - self._after) / (self._before - 2 * self.risk + self._after)
+        return shift.nan_to_num(0, 0, 0).clamp(-1, 1).round().long() * self.sound

@@ -48,6 +48,7 @@ class Regularizer(nn.Module):
 
     def forward(self, module: LightningModule, *arguments: Any, **inputs: Any) -> Tensor:
         *values, points = arguments
+        inputs = {name: value for name, value in inputs.items() if value is not None}
         if isinstance(points, Tensor) and points.ndim == 2 and set(inputs) <= set(_ROW_INPUTS):
             values = [gather(x) if isinstance(x, Tensor) else x for x in values]
             points, inputs = gather(points), {name: gather(x) for name, x in inputs.items()}

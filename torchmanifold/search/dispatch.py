@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchmanifold._backend import backend_for, resolved
 from torchmanifold._cloud import Cloud
-from torchmanifold._operators import composite, opaque
+from torchmanifold._operators import Tensors, composite, opaque
 from torchmanifold.search import tiles
 from torchmanifold.search.pairs import PairTest
 from torchmanifold.search.sites import Layout, Sites
@@ -138,18 +138,18 @@ def _partners(
     return module.partners(sites, test, asking, openings).long()
 
 
-def _layout_shapes(points: Tensor, ids: Tensor, count: int, *_: Any) -> list[Tensor]:
+def _layout_shapes(points: Tensor, ids: Tensor, count: int, *_: Any) -> Tensors:
     own, rows, of_row = (torch.empty_like(ids) for _ in range(3))
     return [torch.empty_like(points), own, ids.new_empty(count + 2), rows, of_row]
 
 
 @opaque(_layout_shapes)
-def _layout(points: Tensor, ids: Tensor, count: int, merge: bool, backend: str) -> list[Tensor]:
+def _layout(points: Tensor, ids: Tensor, count: int, merge: bool, backend: str) -> Tensors:
     return list(_module(backend, points).arrange(points, ids, count, merge))
 
 
 @composite
-def _arrange(points: Tensor, ids: Tensor, count: int, merge: bool, backend: str) -> list[Tensor]:
+def _arrange(points: Tensor, ids: Tensor, count: int, merge: bool, backend: str) -> Tensors:
     return list(_Arrange.apply(points, ids, count, merge, backend))
 
 
