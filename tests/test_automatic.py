@@ -196,3 +196,10 @@ def test_doubts_are_for_each_cloud():
     reach = tm.estimate_reach(torch.stack(clouds), 2)
     assert reach.resolved.tolist() == [True, False, False, True]
     assert_close(reach.value[[0, 3]], torch.tensor([0.2, 0.7]), rtol=0.05, atol=0)
+
+
+def test_undergrowth_does_not_set_the_scale_for_the_ground():
+    ground = graph(lambda x: 0.1 * (4 * x).sin().prod(1), 0.002)
+    bushes = torch.rand(2000, 3) * torch.tensor([0.5, 2, 0.3]) + torch.tensor([1.0, -1, 0])
+    alone, beside = (tm.estimate_normals(x)[:6000] for x in (ground, torch.cat([ground, bushes])))
+    assert degrees_between(alone, beside).median() < 0.2

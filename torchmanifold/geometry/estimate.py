@@ -127,7 +127,7 @@ def _at_chosen_scale(
     degrees = default_degrees(dim) if degree is None else (degree,)
     degrees = tuple(check_degree(dim, each) for each in degrees)
     surveyed = survey(sites, dim)
-    scale = choose_scale(surveyed.inliers, degrees, target)
+    scale = choose_scale(surveyed, degrees, target)
     fit = fit_at_scale(surveyed, scale, sites, surveyed.noisiness, fields, shared=True)
     fit["outlier"] = (sites.ids < sites.count).index_fill(0, surveyed.positions, False)
     sizes, chosen = (cloud.per_cloud(part[:-1]) for part in (scale.sizes, scale.degree))

@@ -16,17 +16,18 @@ from torchmanifold.geometry import segments
 from torchmanifold.geometry.errors import ERROR_FIELDS, squared_errors
 from torchmanifold.geometry.ladder import LARGEST_K, SHAKY, THIN, Scale, first_rung, size_at, stride
 from torchmanifold.geometry.patches import (
-    Fitter,
     noise_variance,
     rounding_variance,
     shakiness,
     thickness,
 )
+from torchmanifold.geometry.survey import Survey
 from torchmanifold.search import nearest
 
 Target = Literal["tangents", "curvature"]
 
 _PROBES = 200
+_WILD = 9.0  # times the usual noise variance: trees must not set the scale for the ground
 _PAST = 1.3  # times the least error: the minimum lies behind
 _MISFIT = 4.0  # times its residual variance: so it does here
 _CLEARLY = 0.93  # thick patches hide their bias, so a wider one must do this much better
@@ -52,11 +53,11 @@ class _Rung(NamedTuple):
 class Probes:
     """The points of each cloud that the rule is averaged over. Degrees share their searches."""
 
-    def __init__(self, fitter: Fitter) -> None:
-        self.fitter = fitter
-        self.sites = fitter.sites.subset(
-            fitter.sample(torch.full_like(fitter.sites.sizes, _PROBES))
-        )
+    def __init__(self, survey: Survey) -> None:
+        self.fitter = fitter = survey.inliers
+        positions = fitter.sample(torch.full_like(fitter.sites.sizes, _PROBES))
+        calm = survey.noisiness[survey.positions[positions]] < _WILD
+        self.sites = fitter.sites.subset(positions[calm])
         self._rounding = rounding_variance(self.sites.points).double() / 24
         self._neighbours = functools.cache(
             functools.partial(nearest, fitter.sites, queries=self.sites)
@@ -87,9 +88,9 @@ class Probes:
 
 
 @torch.no_grad()
-def choose_scale(fitter: Fitter, degrees: tuple[int, ...], target: Target) -> Scale:
+def choose_scale(survey: Survey, degrees: tuple[int, ...], target: Target) -> Scale:
     """The size and the degree with the least expected error."""
-    probes = Probes(fitter)
+    probes = Probes(survey)
     best = climb(probes, degrees[0], target)
     for degree in degrees[1:]:
         other = climb(probes, degree, target)

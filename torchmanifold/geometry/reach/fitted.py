@@ -78,7 +78,7 @@ def _fit_anchors(
     fitter, dim = surveyed.inliers, surveyed.inliers.dim
     fields, highest = _FIELDS + bending_fields(sites.points.shape[1], dim), default_degrees(dim)[-1]
     if k is None:
-        probes = Probes(fitter)
+        probes = Probes(surveyed)
         scale = climb(probes, highest, "curvature")
         cramped = ~(scale.risk.isfinite() & scale.resolved)
         if highest > 2 and cramped[:-1].any():
