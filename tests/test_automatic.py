@@ -177,7 +177,7 @@ UNRESOLVED = {
     "crossing": (figure_eight, 1, "crossing"),
     "merged sheets": (lambda: spheres(0.4, 0.06), 2, "merged"),
     "close sheets": (lambda: spheres(0.05, 0.004), 2, "two sheets"),
-    "a dozen points": (lambda: ds.sphere(12).points, 2, "too sparse"),
+    "a dozen points": (lambda: ds.sphere(12).points, 2, "thick"),
     "too few": (lambda: ds.ellipsoid(2000, (1.5, 1.4, 1.3, 1.1, 1, 0.9)).points, 5, "too few"),
 }
 
@@ -201,5 +201,14 @@ def test_doubts_are_for_each_cloud():
 def test_undergrowth_does_not_set_the_scale_for_the_ground():
     ground = graph(lambda x: 0.1 * (4 * x).sin().prod(1), 0.002)
     bushes = torch.rand(2000, 3) * torch.tensor([0.5, 2, 0.3]) + torch.tensor([1.0, -1, 0])
-    alone, beside = (tm.estimate_normals(x)[:6000] for x in (ground, torch.cat([ground, bushes])))
-    assert degrees_between(alone, beside).median() < 0.2
+    x, y = (4 * ground[:, :2]).T
+    slopes = torch.stack([-0.4 * x.cos() * y.sin(), -0.4 * x.sin() * y.cos(), 1 + 0 * x], 1)
+    found = tm.estimate_normals(torch.cat([ground, bushes]))[:6000]
+    # A scale that suits the bushes smooths the hills away, at a cost of several degrees.
+    assert degrees_between(found, torch.nn.functional.normalize(slopes)).median() < 1
+
+
+def test_bent_patches_do_not_prove_a_cloud_flat():
+    reach = tm.estimate_reach(ds.sphere(12).points, 2, k=12)
+    assert reach.value.isinf()
+    assert "too sparse" in reach.message
