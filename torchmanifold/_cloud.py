@@ -113,6 +113,12 @@ def as_integer(value: Any, name: str, *, least: int) -> int:
     return number
 
 
+def check_amount(value: float, name: str) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be 0 or more, got {value}.")
+    return value
+
+
 def full_precision(device: torch.device) -> torch.autocast:
     """Turn autocast off: geometry lives in the low bits of the coordinates."""
     return torch.autocast(device.type, enabled=False)

@@ -1,6 +1,5 @@
 """A sample with its exact geometry, and what can be done to it: lifts and noise."""
 
-import math
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmanifold._cloud import as_integer
+from torchmanifold._cloud import as_integer, check_amount
 
 
 def random_stream(seed: int, purpose: str) -> np.random.Generator:
@@ -88,7 +87,7 @@ class Sample:
     def with_gaussian_noise(self, sigma: float, *, seed: int = 0) -> "Sample":
         """Add noise of standard deviation ``sigma`` to every coordinate."""
         draws = random_stream(seed, "gaussian").normal(size=self.points.shape)
-        return self._moved(_amount(sigma, "sigma") * self._draw(draws))
+        return self._moved(check_amount(sigma, "sigma") * self._draw(draws))
 
     def with_perpendicular_noise(self, radius: float, *, seed: int = 0) -> "Sample":
         """Move each point uniformly within the normal ball of this ``radius``."""
@@ -96,7 +95,7 @@ class Sample:
         draws, frames = self._draw(random.normal(size=(count, ambient, 1))), self.frames.double()
         normal = (draws - frames @ (frames.mT @ draws))[..., 0]
         lengths = self._draw(random.random((count, 1))) ** (1 / (ambient - self.dim))
-        steps = _amount(radius, "radius") * lengths * normal / normal.norm(dim=1, keepdim=True)
+        steps = check_amount(radius, "radius") * lengths * normal / normal.norm(dim=1, keepdim=True)
         return self._moved(steps.nan_to_num(0))
 
     def with_clutter(self, share: float, *, margin: float = 0.1, seed: int = 0) -> "Sample":
@@ -110,7 +109,7 @@ class Sample:
         if not count:
             return self
         low, high = self.points.aminmax(dim=0)
-        room = _amount(margin, "margin") * (high - low).max()
+        room = check_amount(margin, "margin") * (high - low).max()
         draws = self._draw(random_stream(seed, "clutter").random((count, len(low))))
         clutter = (low - room + draws * (high - low + 2 * room)).to(low.dtype)
         clean, frames, form = (
@@ -124,9 +123,3 @@ class Sample:
 
     def _moved(self, steps: Tensor) -> "Sample":
         return replace(self, points=(self.points + steps).to(self.points.dtype))
-
-
-def _amount(value: float, name: str) -> float:
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be 0 or more, got {value}.")
-    return value

@@ -1,7 +1,5 @@
 """What the estimators refuse, and why."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -93,9 +91,3 @@ def check_resolution(sites: Sites, tried: Sites, valid: Tensor, k: int) -> None:
             f"The squared distances between these points do not fit {sites.points.dtype}. "
             "Rescale them, or pass float64."
         )
-
-
-def check_amount(value: float, name: str) -> float:
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be 0 or more, got {value}.")
-    return value

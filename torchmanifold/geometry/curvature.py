@@ -19,6 +19,11 @@ def evaluate(form: Tensor, u: Tensor, v: Tensor) -> Tensor:
     return ((form * u[:, :, None, None]).sum(1) * v[:, :, None]).sum(1)
 
 
+def in_basis(form: Tensor, turn: Tensor) -> Tensor:
+    """The form in the basis ``frames @ turn``."""
+    return torch.einsum("nia,nijx,njb->nabx", turn, form, turn)
+
+
 def shape_operator(form: Tensor, normals: Tensor) -> Tensor:
     return -(form * normals[:, None, None]).sum(-1)
 

@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor
 
+from torchmanifold.geometry.checks import fixed_scale
 from torchmanifold.geometry.dimension import estimate_dimension
 from torchmanifold.geometry.estimate import estimate_geometry
 from torchmanifold.geometry.reach import estimate_reach
@@ -44,7 +45,7 @@ def diagnose(points: Tensor, dim: int | None) -> tuple[dict[str, float], Tensor]
         dim = int(found["dimension"]) if dim is None else dim
         curvatures = estimate_geometry(points, dim).max_curvature
         found["curvature"] = curvatures.nanmedian().item()
-        radii = knn(points, 4 * math.comb(dim + 2, 2)).distances[:, -1]
+        radii = knn(points, fixed_scale(dim, None, None)[0]).distances[:, -1]
         found["undersampling"] = (radii * curvatures).nanmedian().item()
         reach = estimate_reach(points, dim)
         found["reach"], found["reach_resolved"] = reach.value.item(), float(reach.resolved)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchmanifold._cloud import Array, Cloud, full_precision, pack
 from torchmanifold._math import chunks, squared_norms
-from torchmanifold.fit import coefficient_count, symmetric_pairs
+from torchmanifold.fit import coefficient_count, design_matrix
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.checks import check_dim, check_shape
 from torchmanifold.search import Sites, arrange, nearest
@@ -143,11 +143,7 @@ def _thicknesses(neighbourhoods: Tensor) -> Tensor:
         if 2 * coefficients > k:
             break
         along, heights = scores[..., :dim], scores[..., dim:]
-        a, b = map(list, zip(*symmetric_pairs(dim), strict=True))
-        design = torch.cat(
-            [torch.ones_like(along[..., :1]), along, along[..., a] * along[..., b]], 2
-        )
-        basis = torch.linalg.qr(design)[0]
+        basis = torch.linalg.qr(design_matrix(along, 2))[0]
         residuals = heights - basis @ (basis.mT @ heights)
         widest = torch.linalg.eigvalsh(residuals.mT @ residuals)[:, -1] * k / (k - coefficients)
         ratios.append((widest.clamp_min(0) / along[..., -1].square().sum(1)).sqrt())

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchmanifold._math import matmul, safe_divide
 from torchmanifold.fit import Fit
+from torchmanifold.geometry.curvature import in_basis
 from torchmanifold.geometry.patches import noise_variance
 from torchmanifold.geometry.plan import Plan
 from torchmanifold.search import Sites
@@ -64,7 +65,7 @@ def final_errors(sites: Sites, fit: Fit, plan: Plan) -> SquaredErrors:
         return squared_errors(own, wider, growth, degree, noise_variance(own))._asdict()
 
     blank = dict.fromkeys(SquaredErrors._fields, 0 * fit["misfit"])
-    found = plan.redo(sites, fit | blank, compare)
+    found = plan.redo(sites, fit | blank, fit["valid"], compare)
     return SquaredErrors._make(found[name] for name in blank)
 
 
@@ -76,5 +77,4 @@ def _tangent_gap(a: Fit, b: Fit) -> Tensor:
 def _form_gap(a: Fit, b: Fit) -> Tensor:
     turn = matmul(a["frames"].mT, b["frames"])
     turn = 1.5 * turn - 0.5 * matmul(turn, matmul(turn.mT, turn))  # a step to the nearest rotation
-    moved = torch.einsum("nia,nijx,njb->nabx", turn, a["form"], turn)
-    return (moved - b["form"]).square().sum((1, 2, 3))
+    return (in_basis(a["form"], turn) - b["form"]).square().sum((1, 2, 3))

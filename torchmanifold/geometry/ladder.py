@@ -27,7 +27,7 @@ class Scale(NamedTuple):
 
     @property
     def sizes(self) -> Tensor:
-        return sizes_at(self.rung)
+        return self.rung.new_tensor([size_at(rung) for rung in self.rung.tolist()])
 
     def where(self, keep: Tensor, other: "Scale") -> "Scale":
         return Scale._make(torch.where(keep, *pair) for pair in zip(self, other, strict=True))
@@ -35,10 +35,6 @@ class Scale(NamedTuple):
 
 def size_at(rung: int) -> int:
     return 1 + round(6 * 2 ** (rung / DOUBLING))
-
-
-def sizes_at(rungs: Tensor) -> Tensor:
-    return rungs.new_tensor([size_at(rung) for rung in range(20 * DOUBLING)])[rungs]
 
 
 def stride(dim: int) -> int:

@@ -16,11 +16,13 @@ class Plan(NamedTuple):
     sizes: Tensor  # at each site
     degrees: Tensor
 
-    def redo(self, sites: Sites, fit: Fit, refit: Callable[[Sites, Fit, int, int], Fit]) -> Fit:
-        """``fit``, updated by ``refit(queries, their fit, k, degree)`` for each kind of patch."""
+    def redo(
+        self, sites: Sites, fit: Fit, chosen: Tensor, refit: Callable[[Sites, Fit, int, int], Fit]
+    ) -> Fit:
+        """``fit``, with ``chosen`` sites updated by ``refit(queries, their fit, k, degree)``."""
         updated = fit
-        for degree in self.degrees[fit["valid"]].unique().tolist():
-            alike = fit["valid"] & (self.degrees == degree)
+        for degree in self.degrees[chosen].unique().tolist():
+            alike = chosen & (self.degrees == degree)
             for k in self.sizes[alike].unique().tolist():
                 rows = torch.nonzero(alike & (self.sizes == k))[:, 0]
                 own = {name: part[rows] for name, part in fit.items()}

@@ -74,7 +74,8 @@ class Probes:
             return 2 * segments.total(probes, (holds & valid).long()) > probes.bounds.diff()
 
         covers = mostly(shakiness(fit, dim, k, degree) < SHAKY)
-        sound, crisp = (covers & mostly(thickness(fit, dim) < most) for most in (THIN, _CRISP))
+        thick = thickness(fit, dim)
+        sound, crisp = (covers & mostly(thick < most) for most in (THIN, _CRISP))
         noise = segments.median(probes, variance, valid)
         return _Rung(fit, variance, noise, count > 0, covers, sound, crisp)
 

@@ -66,8 +66,9 @@ def relative_soft_reach(
 ) -> tuple[Tensor, Tensor]:
     """Each cloud's soft reach over its size, and that size. ``weights`` are for the sites."""
     sites, mass = patches.sites, _masses(patches, weights)
-    size, found = segments.size(sites, mass)
-    if patches.reference is not None:
+    if patches.reference is None:
+        size, found = segments.size(sites, mass)
+    else:
         size, found = patches.sizes(), segments.total(sites, mass) > 0
     # Curvatures are squared in units of the cloud's size, where they cannot overflow.
     bend2 = squared_tightness(patches, segments.spread(sites, size), roughness2)

@@ -7,7 +7,7 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
-from torchmanifold.geometry.checks import check_amount
+from torchmanifold._cloud import check_amount
 from torchmanifold.nn import MemoryBank, gather
 
 _ROW_INPUTS = ("mask", "weights", "ids")

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from torchmanifold._cloud import Array, as_integer, as_real
+from torchmanifold._cloud import Array, as_integer, as_real, check_amount
 from torchmanifold._math import matmul, safe_divide, safe_sqrt
 from torchmanifold.geometry import segments
-from torchmanifold.geometry.checks import check_amount
 from torchmanifold.geometry.local import Neighbourhoods, Patches, as_patches
 from torchmanifold.losses.reduction import Reduction, reduce_rows
 from torchmanifold.losses.tangents import by_row

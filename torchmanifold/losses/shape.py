@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from torchmanifold._cloud import Array
+from torchmanifold._cloud import Array, check_amount
 from torchmanifold._math import safe_divide, safe_sqrt
 from torchmanifold.geometry import curvature, segments
-from torchmanifold.geometry.checks import check_amount
 from torchmanifold.geometry.local import ALL_FIELDS, Neighbourhoods, Patches, as_patches
 from torchmanifold.geometry.soft import (
     check_softness,

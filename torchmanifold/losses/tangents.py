@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from torchmanifold._cloud import Array
+from torchmanifold._cloud import Array, check_amount
 from torchmanifold._math import safe_divide
 from torchmanifold.geometry import segments
-from torchmanifold.geometry.checks import check_amount
 from torchmanifold.geometry.local import Neighbourhoods, Patches, as_patches
 from torchmanifold.losses.reduction import Reduction, reduce_rows
 

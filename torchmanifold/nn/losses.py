@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from torchmanifold import losses
-from torchmanifold.geometry.checks import check_amount, check_dim, fixed_scale
+from torchmanifold._cloud import check_amount
+from torchmanifold.geometry.checks import check_dim, fixed_scale
 from torchmanifold.losses import Patches
 from torchmanifold.losses.laplacian import check_graph
 from torchmanifold.losses.reduction import Reduction, check_reduction

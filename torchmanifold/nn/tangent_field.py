@@ -6,10 +6,10 @@ import geoopt
 import torch
 from torch import Tensor, nn
 
-from torchmanifold._cloud import Array, Cloud, as_real, full_precision, pack
+from torchmanifold._cloud import Array, Cloud, as_real, check_amount, full_precision, pack
 from torchmanifold._math import safe_divide
 from torchmanifold.geometry import fixed_geometry
-from torchmanifold.geometry.checks import check_amount, check_dim, fixed_scale
+from torchmanifold.geometry.checks import check_dim, fixed_scale
 from torchmanifold.geometry.refine import Objective, Solution
 from torchmanifold.manifolds import Grassmann
 from torchmanifold.search import arrange, nearest

@@ -38,8 +38,7 @@ def nearest(sites: Sites, k: int, queries: Sites | None = None) -> Tensor:
 
     A cloud with fewer than k sites fills the rest with -1.
     """
-    queries = sites if queries is None else queries
-    if queries is sites:
+    if queries is None or queries is sites:
         return _nearest(*_parts(sites), None, None, k)
     return _nearest(*_parts(sites), queries.points.detach(), queries.ids, k)
 

@@ -106,7 +106,7 @@ def _smoothed_away(feet: Sites, fit: Fit, plan: Plan, bending: Tensor, seen: Ten
 
     peaks = torch.zeros_like(fit["valid"])
     peaks[segments.top(feet, bending, _PEAKS)] = True
-    wider = plan.redo(feet, {"valid": peaks, "bend": torch.zeros_like(bending)}, bend_wider)
+    wider = plan.redo(feet, {"bend": torch.zeros_like(bending)}, peaks, bend_wider)
     peak = segments.largest(feet, bending)
     # Where curvature is level, its highest readings are noise. An isolated peak is real.
     isolated = segments.median(feet, seen, fit["valid"]) < peak / 3

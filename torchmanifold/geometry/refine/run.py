@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from torchmanifold._math import chunks, resident
 from torchmanifold.fit import Fit, coefficient_count, monomials
+from torchmanifold.geometry.curvature import in_basis
 from torchmanifold.geometry.plan import Plan
 from torchmanifold.geometry.refine.adjoint import linearised
 from torchmanifold.geometry.refine.descent import descend
@@ -35,7 +36,7 @@ def refine(sites: Sites, fit: Fit, plan: Plan, steps: int, robust: bool) -> Fit:
         refined = {
             "frames": found @ turn,
             "offset": offset,
-            "form": torch.einsum("nia,nijx,njb->nabx", turn, form, turn),
+            "form": in_basis(form, turn),
         }
         if "normal" in own:
             normal = normal_part(own["normal"].double()[:, None], found)[:, 0]
@@ -43,8 +44,8 @@ def refine(sites: Sites, fit: Fit, plan: Plan, steps: int, robust: bool) -> Fit:
         return {name: part.to(queries.points.dtype) for name, part in refined.items()}
 
     # Beside an edge, a point's own neighbourhood would pull it off the face that it has found.
-    valid = fit["valid"] & ~fit["aside"] if "aside" in fit else fit["valid"]
-    return plan.redo(sites, fit | {"valid": valid}, refit) | {"valid": fit["valid"]}
+    chosen = fit["valid"] & ~fit["aside"] if "aside" in fit else fit["valid"]
+    return plan.redo(sites, fit, chosen, refit)
 
 
 class _Minimum(torch.autograd.Function):
