@@ -30,27 +30,44 @@ if TYPE_CHECKING:
         tangent_steps,
     )
     from torchmanifold.manifolds import Grassmann
-    from torchmanifold.search import knn
+    from torchmanifold.reconstruct import (
+        Mesh,
+        Ridge,
+        declutter,
+        denoise,
+        density_ridge,
+        project,
+        triangulate,
+    )
+    from torchmanifold.search import farthest_points, hausdorff_distance, knn
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Geometry",
     "Grassmann",
+    "Mesh",
     "Patches",
     "Reach",
+    "Ridge",
     "backend",
     "curvature_edge_weights",
     "curvature_laplacian",
     "curvature_loss",
     "datasets",
+    "declutter",
+    "denoise",
+    "density_ridge",
     "estimate_dimension",
     "estimate_geometry",
     "estimate_normals",
     "estimate_reach",
+    "farthest_points",
+    "hausdorff_distance",
     "knn",
     "local_patches",
     "nn",
+    "project",
     "reach_loss",
     "read_points",
     "residual_loss",
@@ -58,12 +75,18 @@ __all__ = [
     "soft_reach",
     "tangent_loss",
     "tangent_steps",
+    "triangulate",
 ]
 
 _SUBPACKAGES = ("datasets", "lightning", "nn")  # `import *` leaves out the one that needs an extra
-_HOMES = {"Grassmann": "manifolds", "backend": "_backend", "knn": "search", "read_points": "io"}
+_HOMES = {"Grassmann": "manifolds", "backend": "_backend", "read_points": "io"}
 _HOMES |= {name: "geometry" for name in __all__ if name.startswith("estimate_")}
 _HOMES |= dict.fromkeys(("Geometry", "Reach", "soft_reach"), "geometry")
+_HOMES |= dict.fromkeys(("farthest_points", "hausdorff_distance", "knn"), "search")
+_HOMES |= dict.fromkeys(
+    ("Mesh", "Ridge", "declutter", "denoise", "density_ridge", "project", "triangulate"),
+    "reconstruct",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -79,6 +79,17 @@ def pack(
     return Cloud(table, ids, count, row_shape[-1], row_shape, cloud_shape)
 
 
+def pack_one(points: Array, caller: str, name: str = "points") -> Cloud:
+    """For results whose size depends on the data, so that clouds cannot share a tensor."""
+    cloud = pack(points, name=name)
+    if cloud.cloud_shape:
+        raise ValueError(
+            f"{caller} takes one cloud, so {name} must have shape (N, D), got "
+            f"{(*cloud.row_shape, cloud.ambient)}. Call it for each cloud."
+        )
+    return cloud
+
+
 def as_tensor(values: Any) -> Tensor:
     if isinstance(values, Tensor):
         return values

@@ -21,13 +21,9 @@ class Model(NamedTuple):
     def shape(self, field: str) -> tuple[int, ...]:
         """The shape of one point's value of a field."""
         ambient, dim, pairs = self.ambient, self.dim, math.comb(self.dim + 1, 2)
-        heights = ambient if self.wide else ambient - dim
-        polynomial = 2 * ambient + dim * ambient + dim + 1
-        polynomial += heights * (
-            monomials.coefficient_count(dim, self.degree) + ambient * (not self.wide)
-        )
+        vectors = 2 + dim + (ambient == dim + 1) + monomials.coefficient_count(dim, self.degree)
         shapes = {
-            "polynomial": (polynomial,),
+            "polynomial": (vectors * ambient + dim + 1,),
             "frames": (ambient, dim),
             "form": (dim, dim, ambient),
             "normal": (ambient,),
@@ -163,7 +159,7 @@ class Borrowed(Jet):
         self, xp: Algebra, model: Model, point: Matrix, neighbours: Matrix, present: Matrix
     ) -> None:
         self._xp, self._model = xp, model
-        ambient, dim, degree, wide = model
+        ambient, dim, degree, _ = model
         rest = xp.total(neighbours)
 
         def take(rows: int, columns: int) -> Matrix:
@@ -173,11 +169,13 @@ class Borrowed(Jet):
 
         self._centre = (take(1, ambient) - point) + take(1, ambient)
         self._axes, self._spreads, self.radius = take(dim, ambient), take(1, dim), take(1, 1)
-        count = monomials.coefficient_count(dim, degree)
-        self._coefficients = take(count, ambient if wide else ambient - dim)
-        if not wide:
-            self._normal_axes = take(ambient - dim, ambient)
+        if ambient == dim + 1:
+            self._normal_axes = take(1, ambient)
+        self._coefficients = take(monomials.coefficient_count(dim, degree), ambient)
         self._unit = 1 / self.radius
         self._correct_slope()
         lent = xp.total(xp.where(present, self.radius, 0.0))
         self.valid = self._is_valid([lent])
+
+    def _in_ambient(self, heights: Matrix) -> Matrix:
+        return heights

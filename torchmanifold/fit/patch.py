@@ -110,11 +110,14 @@ class Patch(Jet):
 
     @cached_property
     def polynomial(self) -> Matrix:
-        """The whole patch in one row, for :class:`Borrowed`."""
+        """The whole patch in one row, for :class:`Borrowed`. Zeros at its end raise its degree.
+
+        Checkpoints of ``FittedManifold`` hold these rows, so their layout is a stored format.
+        """
         parts = [self._point, self._centre, self._axes, self._spreads, self.radius]
-        parts += (
-            [self._coefficients] if self._model.wide else [self._coefficients, self._normal_axes]
-        )
+        if self._model.ambient == self._model.dim + 1:
+            parts.append(self._normal_axes)
+        parts.append(self._in_ambient(self._coefficients))
         return self._xp.concat([part.reshape(*part.shape[:-2], 1, -1) for part in parts], -1)
 
     @cached_property

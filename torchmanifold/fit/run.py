@@ -51,17 +51,16 @@ def borrow_patches(
     lenders: Tensor,
     queries: Tensor,
     *,
-    k: int,
     dim: int,
     degree: int,
     fields: tuple[str, ...],
     backend: str,
 ) -> Fit:
-    """The same from the ``polynomial`` of an earlier fit with ``k`` neighbours: row ``lenders``.
+    """The same from the ``polynomial`` of an earlier fit: row ``lenders``.
 
     The fields are those of :class:`Jet`.
     """
-    options = dim, degree, k, " ".join(fields), backend, True, True
+    options = dim, degree, 1, " ".join(fields), backend, True, True
     parts = _fit(queries, polynomials.contiguous(), lenders.int()[:, None], *options)
     return dict(zip(("valid", *fields), parts, strict=True))
 
@@ -78,7 +77,7 @@ def _job(
 ) -> Job:
     """From the plain values that an operator can take."""
     ambient = int(queries.shape[1])
-    model = Model(ambient, int(dim), int(degree), wide=bool(ambient > k))
+    model = Model(ambient, int(dim), int(degree), wide=bool(ambient > k and not borrowed))
     backend = resolved(backend, queries.device)
     formula = Borrowed if borrowed else WidePatch if model.wide else Patch
     return Job(formula, model, tuple(fields.split()), backend, may_fuse)

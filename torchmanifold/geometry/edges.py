@@ -44,7 +44,7 @@ def _best_lenders(fitter: Fitter, queries: Sites, k: int, degree: int) -> tuple[
     for rows in chunks(index, _CANDIDATES * queries.points.shape[1]):
         near = index[rows].flatten()
         points = queries.points[rows].repeat_interleave(_CANDIDATES, 0)
-        read = fitter.read(lent["polynomial"], near, points, k, degree, ("offset",))
+        read = fitter.read(lent["polynomial"], near, points, degree, ("offset",))
         rim = squared_norms(points - centres.points[near]) / lent["radius"][near].square()
         costs = _cost(variance[near], read["offset"]) * (_RIM * rim).exp()
         best.append(costs.where(read["valid"], torch.inf).view(-1, _CANDIDATES).min(1))

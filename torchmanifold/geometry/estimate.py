@@ -9,7 +9,6 @@ from torch import Tensor
 from torchmanifold._cloud import Array, Cloud, as_integer, full_precision, pack
 from torchmanifold.geometry.adaptive import fit_at_scale
 from torchmanifold.geometry.checks import (
-    check_degree,
     check_dim,
     check_resolution,
     check_shape,
@@ -20,7 +19,7 @@ from torchmanifold.geometry.orientation import check_orient, orient_normals
 from torchmanifold.geometry.patches import Fitter
 from torchmanifold.geometry.plan import Plan
 from torchmanifold.geometry.result import Geometry, all_fields
-from torchmanifold.geometry.scale import Target, choose_scale, default_degrees
+from torchmanifold.geometry.scale import Target, choose_scale, degrees_to_try
 from torchmanifold.geometry.survey import survey
 from torchmanifold.search import Arranged, arrange
 
@@ -124,8 +123,7 @@ def _at_chosen_scale(
     target: Target,
 ) -> Geometry:
     sites = arranged.sites
-    degrees = default_degrees(dim) if degree is None else (degree,)
-    degrees = tuple(check_degree(dim, each) for each in degrees)
+    degrees = degrees_to_try(dim, degree)
     surveyed = survey(sites, dim)
     scale = choose_scale(surveyed, degrees, target)
     fit = fit_at_scale(surveyed, scale, sites, surveyed.noisiness, fields, shared=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchmanifold._math import safe_divide, squared_norms
+from torchmanifold._math import chunks, safe_divide, squared_norms
 from torchmanifold.fit import Fit, borrow_patches, coefficient_count, fit_patches
 from torchmanifold.geometry import segments
 from torchmanifold.search import Sites, nearest
@@ -34,6 +34,16 @@ class Fitter:
     def anchors(self, k: Tensor | int) -> Tensor:
         """Positions of enough sites that their patches of ``k`` points overlap well."""
         return self.sample((self._overlap * self.sites.sizes // k).clamp_min(_LEAST_ANCHORS))
+
+    def anchors_for(self, sizes: Tensor) -> Tensor:
+        """The same where each site has a size of its own, or 0 if it has no patch."""
+        least = _LEAST_ANCHORS / self.sites.bounds.diff()[self.sites.ids].double()
+        rates = (self._overlap / sizes.double()).maximum(least).clamp_max(1).where(sizes > 0, 0)
+        # Whole numbers keep one cloud's choice independent of the others.
+        steps = (rates[self._order] * 2**20).long()
+        running = steps.cumsum(0)
+        running -= (running - steps)[self.sites.bounds[self.sites.ids]]
+        return self._order[running >> 20 > (running - steps) >> 20].sort().values
 
     def exact(
         self,
@@ -116,8 +126,8 @@ class Fitter:
         if leave_out:
             lent = self.exact(centres, k, degree, kept, anchors)
         else:
-            lent = self._from_feet(centres, k, degree, kept)
-        fit = self.read(lent["polynomial"], lenders, queries.points, k, degree, fields)
+            lent = self.from_feet(centres, k, degree, kept)
+        fit = self.read(lent["polynomial"], lenders, queries.points, degree, fields)
         return fit | {name: lent[name][lenders] for name in whole}
 
     def read(
@@ -125,7 +135,6 @@ class Fitter:
         polynomials: Tensor,
         rows: Tensor,
         points: Tensor,
-        k: int,
         degree: int,
         fields: tuple[str, ...],
     ) -> Fit:
@@ -134,14 +143,13 @@ class Fitter:
             polynomials,
             rows,
             points,
-            k=k,
             dim=self.dim,
             degree=degree,
             fields=tuple(name for name in fields if name in _AT_THE_POINT),
             backend=self.sites.backend,
         )
 
-    def _from_feet(self, centres: Sites, k: int, degree: int, fields: tuple[str, ...]) -> Fit:
+    def from_feet(self, centres: Sites, k: int, degree: int, fields: tuple[str, ...]) -> Fit:
         """A ball around a point far off the manifold cuts the noise unevenly. Move it on first."""
         fields = tuple(dict.fromkeys((*fields, "offset", "radius")))
         fit = self.exact(centres, k, degree, fields)
@@ -161,6 +169,15 @@ class Fitter:
 def overwritten(fit: Fit, rows: Tensor, new: Fit) -> Fit:
     """``fit`` with these rows of some fields replaced."""
     return fit | {name: fit[name].index_put((rows,), part) for name, part in new.items()}
+
+
+def farthest_of(sites: Sites, queries: Sites, index: Tensor) -> Tensor:
+    """The distance from each query to the farthest site in its row of ``index``."""
+    parts = []
+    for rows in chunks(index, index.shape[1] * sites.points.shape[1]):
+        squared = squared_norms(sites.points[index[rows]] - queries.points[rows, None])
+        parts.append(squared.where(index[rows] >= 0, 0).amax(1))
+    return torch.cat(parts).sqrt()
 
 
 def thickness(fit: Fit, dim: int) -> Tensor:

@@ -18,7 +18,7 @@ def propagate_signs(points: Tensor, normals: Tensor, index: Tensor) -> tuple[Ten
     arrays = [part.cpu().contiguous().numpy() for part in (points, normals, index)]
     grades, axes = np.empty(index.shape, np.int8), extent(points.shape[1])
     run_all(lambda span: _grade(axes, *arrays, grades, *span), spans(len(index), 1024))
-    pieces, flips = _join(arrays[2], grades)
+    pieces, flips = join(arrays[2], grades)
     return torch.from_numpy(pieces).to(points.device), torch.from_numpy(flips).to(points.device)
 
 
@@ -70,7 +70,7 @@ def _root(parents: ndarray, flips: ndarray, i: int) -> tuple[int, bool]:
 
 
 @kernel
-def _join(index: ndarray, grades: ndarray) -> tuple[ndarray, ndarray]:
+def join(index: ndarray, grades: ndarray) -> tuple[ndarray, ndarray]:
     """Kruskal's algorithm, keeping each point's flip relative to its parent."""
     count, k = index.shape
     targets, flat = index.ravel(), grades.ravel()

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import segments
+from torchmanifold.geometry.checks import check_degree
 from torchmanifold.geometry.errors import ERROR_FIELDS, squared_errors
 from torchmanifold.geometry.ladder import LARGEST_K, SHAKY, THIN, Scale, first_rung, size_at, stride
 from torchmanifold.geometry.patches import (
@@ -36,6 +37,11 @@ _CRISP = 0.35
 
 def default_degrees(dim: int) -> tuple[int, ...]:
     return (2, 4) if dim <= 3 else (2,)
+
+
+def degrees_to_try(dim: int, degree: int | None) -> tuple[int, ...]:
+    degrees = default_degrees(dim) if degree is None else (degree,)
+    return tuple(check_degree(dim, each) for each in degrees)
 
 
 class _Rung(NamedTuple):

@@ -9,7 +9,13 @@ from torchmanifold._math import safe_divide, squared_norms, take_or
 from torchmanifold.fit import coefficient_count
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.ladder import LARGEST_K
-from torchmanifold.geometry.patches import Fitter, noise_variance, rounding_variance, thickness
+from torchmanifold.geometry.patches import (
+    Fitter,
+    farthest_of,
+    noise_variance,
+    rounding_variance,
+    thickness,
+)
 from torchmanifold.search import Sites, nearest
 
 _THIN = 0.35
@@ -97,7 +103,7 @@ def _trial(
             allowed, segments.around(noise, nearest(jurors, _JURY * k, accused))
         )
     # Midway between two sheets, a point may lie on the quadric through both.
-    gaps = _farthest(jurors, accused, nearest(jurors, 2, accused))
+    gaps = farthest_of(jurors, accused, nearest(jurors, 2, accused))
     radii = segments.around(look.radius[inlier], index)
     return (look.excess[on_trial] > allowed) | ((radii > 0) & (gaps > 1.5 * radii))
 
@@ -106,7 +112,7 @@ def _in_a_feature(sites: Sites, aside: Tensor, radii: Tensor, k: int) -> Tensor:
     """Points that stray together, as densely as the inliers lie, are a sharp rim and no clutter."""
     strays = sites.subset(aside)
     index = nearest(sites, k, strays)
-    dense = _farthest(sites, strays, index) < 1.2 * segments.around(radii, index)
+    dense = farthest_of(sites, strays, index) < 1.2 * segments.around(radii, index)
     return dense & ((aside[index] & (index >= 0)).sum(1) >= _COMPANY)
 
 
@@ -150,8 +156,3 @@ def _look(fitter: Fitter, asked: Sites, own: Tensor, k: int) -> _Look:
         wider = wider.where((2 * wider <= sizes) & (wider <= LARGEST_K), 0)
         due[pending] = wider[queries.ids].where(~valid | (thick >= _THIN), 0)
     return _Look(excess, noise, radius)
-
-
-def _farthest(sites: Sites, queries: Sites, index: Tensor) -> Tensor:
-    squared = squared_norms(sites.points[index] - queries.points[:, None])
-    return squared.where(index >= 0, 0).amax(1).sqrt()

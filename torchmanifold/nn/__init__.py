@@ -1,4 +1,4 @@
-"""Layers and losses, which use a fixed scale and do not wait for the GPU; trainable frames."""
+"""Layers and losses, which do not wait for the GPU; trainable frames; a fitted manifold."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from torchmanifold.nn.losses import (
     TangentLoss,
     TangentSteps,
 )
+from torchmanifold.nn.manifold import FittedManifold
 from torchmanifold.nn.reference import MemoryBank, gather
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CurvatureLoss",
+    "FittedManifold",
     "MemoryBank",
     "ReachLoss",
     "ResidualLoss",

@@ -1,10 +1,26 @@
-"""Which points matter: nearest neighbours and reach partners. The choice carries no gradient."""
+"""Which points matter: neighbours, reach partners and farthest points, chosen without gradient."""
 
-from torchmanifold.search.dispatch import Arranged, arrange, nearest, partners, partners_among
+from torchmanifold.search.dispatch import (
+    Arranged,
+    arrange,
+    farthest,
+    nearest,
+    partners,
+    partners_among,
+)
 from torchmanifold.search.graph import check_edges, graph_neighbours
-from torchmanifold.search.neighbours import Neighbours, check_k, knn, match_clouds
+from torchmanifold.search.hausdorff import hausdorff_distance
+from torchmanifold.search.neighbours import (
+    Neighbours,
+    check_k,
+    check_range,
+    knn,
+    match_clouds,
+    pack_pair,
+)
 from torchmanifold.search.pairs import PairTest, lower_bound, pair_curvature, split_chords
 from torchmanifold.search.sites import Sites
+from torchmanifold.search.thinning import farthest_points, thin
 
 __all__ = [
     "Arranged",
@@ -14,13 +30,19 @@ __all__ = [
     "arrange",
     "check_edges",
     "check_k",
+    "check_range",
+    "farthest",
+    "farthest_points",
     "graph_neighbours",
+    "hausdorff_distance",
     "knn",
     "lower_bound",
     "match_clouds",
     "nearest",
+    "pack_pair",
     "pair_curvature",
     "partners",
     "partners_among",
     "split_chords",
+    "thin",
 ]

@@ -1,4 +1,4 @@
-"""The three search primitives, each sent to the backend that serves its input."""
+"""The search primitives, each sent to the backend that serves its input."""
 
 from dataclasses import replace
 from importlib import import_module
@@ -73,6 +73,21 @@ def partners_among(others: Sites, sites: Sites, test: PairTest, valid: Tensor) -
     found = partners(joint, test, joint.ids < sites.count, opening=1.0, asking=asking)
     found = torch.empty_like(found).scatter(0, order, rows[found].where(found >= 0, -1))
     return found.where(valid, -1)
+
+
+@torch.no_grad()
+def farthest(sites: Sites, starts: Tensor, count: int, spacing: float) -> Tensor:
+    """The turn, from 0, at which each site is the farthest from those chosen before, or -1.
+
+    Each cloud begins at its site in ``starts``. It ends with ``count`` sites, or when all the
+    others lie nearer than ``spacing`` to a chosen one.
+    """
+    if not len(sites):
+        return sites.ids.clone()
+    # Each choice waits for the last, so a GPU has nothing to add to the CPU's tree.
+    plain = resolved(sites.backend, sites.points.device) == "torch"
+    module = tiles if plain else import_module(_TREES["numba"])
+    return module.farthest(sites, starts, count, spacing)
 
 
 def _parts(sites: Sites) -> tuple[Tensor, Tensor, Tensor, int, str]:

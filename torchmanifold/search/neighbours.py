@@ -50,15 +50,15 @@ def knn(
         Neighbours(distances=tensor([[0.5000, 1.5000]]), indices=tensor([[2, 1]]))
     """
     k = check_k(k)
-    cloud = asked = pack(points, mask, batch)
     if queries is not None:
-        asked = pack(queries, query_mask, query_batch, name="queries")
-        cloud, asked = match_clouds(cloud, asked, batch is not None, ("points", "queries"))
-        if (batch is None) != (query_batch is None):
-            raise ValueError("With queries, pass both batch and query_batch, or neither.")
+        cloud, asked = pack_pair(
+            points=(points, mask, batch), queries=(queries, query_mask, query_batch)
+        )
     elif query_mask is not None or query_batch is not None:
         raise ValueError("query_mask and query_batch describe queries. Pass queries too.")
-    _check_range(cloud)
+    else:
+        cloud = asked = pack(points, mask, batch)
+    check_range(cloud)
 
     with full_precision(cloud.points.device):
         searched = arrange(cloud, merge=False)
@@ -79,6 +79,16 @@ def check_k(k: int) -> int:
     if k > MAX_K:
         raise ValueError(f"k is {k:,}; the limit is {MAX_K:,}. Thin the cloud instead.")
     return k
+
+
+def pack_pair(**given: tuple[Array, Array | None, Array | None]) -> tuple[Cloud, Cloud]:
+    """Two named sets of clouds that correspond, each given as points, mask and batch."""
+    (name, one), (other_name, other) = given.items()
+    clouds = pack(*one, name=name), pack(*other, name=other_name)
+    matched = match_clouds(*clouds, one[2] is not None, (name, other_name))
+    if (one[2] is None) != (other[2] is None):
+        raise ValueError(f"Pass a batch vector for both {name} and {other_name}, or for neither.")
+    return matched
 
 
 def match_clouds(
@@ -105,7 +115,7 @@ def match_clouds(
     return widen(cloud), widen(asked)
 
 
-def _check_range(cloud: Cloud) -> None:
+def check_range(cloud: Cloud) -> None:
     if not cloud.points.numel():
         return
     magnitudes = cloud.points.detach().abs().amax(1).nan_to_num(0, 0)

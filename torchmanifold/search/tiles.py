@@ -1,5 +1,6 @@
 """Search in plain torch, tile by tile: the reference, and the fast path for large D."""
 
+import itertools
 from collections.abc import Iterator
 
 import torch
@@ -85,6 +86,21 @@ def partners(sites: Sites, test: PairTest, asking: Tensor, openings: Tensor | No
         best, partner = torch.where(allowed, scores, 0).max(1)
         found[rows] = torch.where(best > 0, partner + columns.start, -1)
     return found
+
+
+def farthest(sites: Sites, starts: Tensor, count: int, spacing: float) -> Tensor:
+    turns = torch.full_like(sites.ids, -1)
+    for cloud, (first, last) in enumerate(itertools.pairwise(sites.bounds[:-1].tolist())):
+        points, site = sites.points[first:last], starts[cloud] - first
+        gaps = torch.full_like(points[:, 0], torch.inf)
+        for turn in range(min(count, last - first)):
+            turns[first + site] = turn
+            gaps = torch.minimum(gaps, squared_norms(points - points[site]))
+            gaps[site] = -1
+            site = gaps.argmax()
+            if gaps[site] < spacing**2:
+                break
+    return turns
 
 
 def _hash(words: Tensor, salt: Tensor) -> Tensor:
