@@ -16,7 +16,7 @@ if not HAS_CUDA:
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
 if not HAS_TRITON:
     collect_ignore_glob = ["torchmanifold/*cuda*", "*/on_triton.py", "*/jacobi.py"]
-collect_ignore = ["tests/scripts"]
+collect_ignore = ["tests/scripts", "torchmanifold/search/cluster.py"]
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the workers already fill the cores
 
@@ -26,6 +26,11 @@ BACKENDS = [
     pytest.param(("triton", "cuda"), id="triton", marks=pytest.mark.cuda),
     pytest.param(("torch", "cuda"), id="torch-cuda", marks=pytest.mark.cuda),
 ]
+if os.environ.get("TORCHMANIFOLD_CLUSTER"):  # see `make test-cluster`
+    BACKENDS = [
+        pytest.param(("torch_cluster", "cpu"), id="cluster"),
+        pytest.param(("torch_cluster", "cuda"), id="cluster-cuda", marks=pytest.mark.cuda),
+    ]
 INTERPRETER = pytest.param(
     ("triton", "cpu"),
     id="interpreter",

@@ -199,3 +199,25 @@ def test_each_config_trains_under_ddp_and_resumes(tmp_path, config):
     assert (before["global_step"], after["global_step"]) == (2, 3)
     moves = [(after["state_dict"][k] - x).abs().max() for k, x in before["state_dict"].items()]
     assert 0 < max(moves) < 0.02  # one step of Adam
+
+
+def test_layers_and_a_fitted_manifold_predict(tmp_path):
+    clouds = torch.stack([tm.datasets.sphere(600, radius=r).points for r in (1, 2, 3)])
+
+    class Measure(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.form, self.reach = tm.nn.SecondFundamentalForm(2), tm.nn.SoftReach(2)
+            self.unit = tm.nn.FittedManifold(clouds[0])
+
+        def forward(self, points):
+            bend = self.form(points).flatten(2).norm(dim=2).mean(1) / 2**0.5
+            return torch.stack(
+                [1 / bend, self.reach(points), 1 + self.unit.distance(points).mean(1)], 1
+            )
+
+    trainer = Trainer(accelerator="cpu", logger=False, default_root_dir=tmp_path)
+    radii = torch.cat(trainer.predict(Measure(), DataLoader(clouds, 2)))
+    torch.testing.assert_close(
+        radii, torch.tensor([[1.0], [2], [3]]).expand(3, 3), rtol=0.1, atol=0
+    )

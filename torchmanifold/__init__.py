@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchmanifold import datasets, nn
     from torchmanifold import lightning as lightning
+    from torchmanifold import plot as plot
+    from torchmanifold import pyg as pyg
     from torchmanifold._backend import backend
     from torchmanifold.geometry import (
         Geometry,
@@ -78,7 +80,7 @@ __all__ = [
     "triangulate",
 ]
 
-_SUBPACKAGES = ("datasets", "lightning", "nn")  # `import *` leaves out the one that needs an extra
+_SUBPACKAGES = ("datasets", "lightning", "nn", "plot", "pyg")  # `import *` takes the light ones
 _HOMES = {"Grassmann": "manifolds", "backend": "_backend", "read_points": "io"}
 _HOMES |= {name: "geometry" for name in __all__ if name.startswith("estimate_")}
 _HOMES |= dict.fromkeys(("Geometry", "Reach", "soft_reach"), "geometry")

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 import torch
 
-_NAMES = ("auto", "torch", "numba", "triton")
+_NAMES = ("auto", "torch", "numba", "triton", "torch_cluster")
 _OLDEST_TRITON = (3, 6)
 
 _requested: ContextVar[str] = ContextVar("torchmanifold_backend", default="auto")
@@ -22,6 +22,7 @@ def backend(name: str) -> Iterator[None]:
     Args:
         name: ``"numba"`` (CPU), ``"triton"`` (CUDA), ``"torch"`` (the reference: any device,
             quadratic search), or ``"auto"`` for the fastest that the device has.
+            ``"torch_cluster"`` searches through that package, and fits as ``"auto"`` does.
 
     Example:
         >>> with tm.backend("torch"):
@@ -30,6 +31,11 @@ def backend(name: str) -> Iterator[None]:
     """
     if name not in _NAMES:
         raise ValueError(f"Unknown backend {name!r}. Choose one of {', '.join(_NAMES)}.")
+    if name == "torch_cluster" and importlib.util.find_spec(name) is None:
+        raise ModuleNotFoundError(
+            "This backend needs torch-cluster, which compiles against your torch: "
+            "pip install --no-build-isolation torch-cluster"
+        )
     token = _requested.set(name)
     try:
         yield
@@ -45,11 +51,15 @@ def backend_for(device: torch.device) -> str:
     return "auto" if torch.compiler.is_compiling() else resolved("auto", device)
 
 
+def wants_cluster() -> bool:
+    return _requested.get() == "torch_cluster"
+
+
 def resolved(name: str, device: torch.device) -> str:
     if name != "auto":
         return name
     name = _requested.get()
-    if name == "auto":
+    if name in ("auto", "torch_cluster"):
         if device.type == "cpu":
             return "numba"
         return "triton" if device.type == "cuda" and _has_triton() else "torch"

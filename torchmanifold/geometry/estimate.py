@@ -1,27 +1,22 @@
 """Tangent spaces and curvature."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from torchmanifold._cloud import Array, Cloud, as_integer, full_precision, pack
-from torchmanifold.geometry.adaptive import fit_at_scale
-from torchmanifold.geometry.checks import (
-    check_dim,
-    check_resolution,
-    check_shape,
-    fixed_scale,
-)
+from torchmanifold._cloud import Array, Cloud, as_integer, full_precision
+from torchmanifold.fit import Fit
+from torchmanifold.geometry.checks import check_dim, check_resolution, check_shape, fixed_scale
 from torchmanifold.geometry.dimension import resolve_dim
+from torchmanifold.geometry.estimator import Estimator
+from torchmanifold.geometry.local import Neighbourhoods, queries_and_source
 from torchmanifold.geometry.orientation import check_orient, orient_normals
-from torchmanifold.geometry.patches import Fitter
-from torchmanifold.geometry.plan import Plan
 from torchmanifold.geometry.result import Geometry, all_fields
-from torchmanifold.geometry.scale import Target, choose_scale, degrees_to_try
-from torchmanifold.geometry.survey import survey
-from torchmanifold.search import Arranged, arrange
+from torchmanifold.geometry.scale import Target
+from torchmanifold.search import Arranged, Groups, arrange, check_edges, graph_groups, radius_groups
 
 Orient = str | Array | Sequence[float] | None
 RefineLoss = Literal["squared", "robust"]
@@ -32,12 +27,17 @@ def estimate_geometry(
     dim: int | None = None,
     *,
     k: int | None = None,
+    radius: float | None = None,
     degree: int | None = None,
     refine_steps: int = 0,
     refine_loss: RefineLoss = "squared",
     orient: Orient = None,
     mask: Array | None = None,
     batch: Array | None = None,
+    edge_index: Array | None = None,
+    reference: Array | None = None,
+    reference_mask: Array | None = None,
+    reference_batch: Array | None = None,
 ) -> Geometry:
     """Tangent spaces and curvatures at every point, from a polynomial fit to its neighbours.
 
@@ -46,8 +46,9 @@ def estimate_geometry(
         dim: The manifold's dimension, from 1 to D - 1. Found from the data by default.
         k: Distinct points in a neighbourhood, the point itself included. Larger values average
             more noise and blur more detail. Chosen for each cloud by default.
-        degree: Of the polynomial; 1 is weighted PCA. By default 2 if ``k`` is given, and otherwise
-            chosen with it.
+        radius: Take every point nearer than this, in place of ``k``.
+        degree: Of the polynomial; 1 is weighted PCA. By default 2 if the neighbourhoods are given,
+            and otherwise chosen with ``k``.
         refine_steps: Steps on the Grassmannian that minimise each patch's loss over its tangent
             space and its polynomial together. They cost ``N * k`` each.
         refine_loss: ``"squared"``, or ``"robust"`` to discount outliers and other faces.
@@ -55,6 +56,11 @@ def estimate_geometry(
             ``(D,)`` or one for each cloud.
         mask: ``(..., N)``, true for real points.
         batch: ``(N,)`` cloud of each point, in any order.
+        edge_index: ``(2, E)`` neighbours and their centres, as in PyG, in place of ``k``.
+        reference: ``(..., M, D)`` samples to draw the neighbours from. The points then only say
+            where to look.
+        reference_mask: As ``mask``, for the reference.
+        reference_batch: As ``batch``, for the reference.
 
     Example:
         >>> ball = tm.datasets.sphere(4000, radius=2.0)
@@ -65,18 +71,33 @@ def estimate_geometry(
     steps = as_integer(refine_steps, "refine_steps", least=0)
     if refine_loss not in get_args(RefineLoss):
         raise ValueError(f"refine_loss must be 'squared' or 'robust', got {refine_loss!r}.")
-    cloud = pack(points, mask, batch)
-    return _estimate(cloud, dim, k, degree, orient, "curvature", steps, refine_loss)
+    if steps and edge_index is not None:
+        raise ValueError("refine_steps searches for its own neighbours. Pass k, not edge_index.")
+    options = Neighbourhoods(
+        k=k,
+        mask=mask,
+        batch=batch,
+        edge_index=edge_index,
+        reference=reference,
+        reference_mask=reference_mask,
+        reference_batch=reference_batch,
+    )
+    return _estimate(points, options, radius, dim, degree, orient, "curvature", steps, refine_loss)
 
 
 def estimate_normals(
     points: Array,
     *,
     k: int | None = None,
+    radius: float | None = None,
     degree: int | None = None,
     orient: Orient = None,
     mask: Array | None = None,
     batch: Array | None = None,
+    edge_index: Array | None = None,
+    reference: Array | None = None,
+    reference_mask: Array | None = None,
+    reference_batch: Array | None = None,
 ) -> Tensor:
     """``(..., N, D)`` unit normals of a hypersurface, NaN where there is none.
 
@@ -88,8 +109,16 @@ def estimate_normals(
         >>> torch.allclose(tm.estimate_normals(ball, orient="outward"), ball, atol=1e-3)
         True
     """
-    cloud = pack(points, mask, batch)
-    return _estimate(cloud, cloud.ambient - 1, k, degree, orient, "tangents").normals
+    options = Neighbourhoods(
+        k=k,
+        mask=mask,
+        batch=batch,
+        edge_index=edge_index,
+        reference=reference,
+        reference_mask=reference_mask,
+        reference_batch=reference_batch,
+    )
+    return _estimate(points, options, radius, None, degree, orient, "tangents").normals
 
 
 def fixed_geometry(
@@ -98,72 +127,74 @@ def fixed_geometry(
     """Some fields at a checked, fixed scale, without waiting for the device."""
     check_shape(cloud)
     with full_precision(cloud.points.device):
-        return _at_fixed_scale(
-            cloud, arrange(cloud), check_dim(dim, cloud.ambient), k, degree, fields
-        )
+        arranged = arrange(cloud)
+        estimator = Estimator(arranged.sites, check_dim(dim, cloud.ambient), k, degree)
+        return estimator.geometry(cloud, arranged, fields)
 
 
-def _at_fixed_scale(
-    cloud: Cloud, arranged: Arranged, dim: int, k: int, degree: int, fields: tuple[str, ...]
-) -> Geometry:
-    fitter, ids = Fitter(arranged.sites, dim), arranged.sites.ids
-    fit = fitter.exact(arranged.sites, k, degree, fields)
-    sizes, degrees = (ids.new_full((), value) for value in (k, degree))
-    plan = Plan(fitter, sizes.expand_as(ids), degrees.expand_as(ids))
-    sizes, degrees = (part.repeat(cloud.cloud_shape) for part in (sizes, degrees))
-    return Geometry(dim, sizes, degrees, cloud, arranged, fit, plan, degree > 1)
+def align_normals(geometry: Geometry, directions: Tensor) -> None:
+    """Turn each normal to the side of a direction, given for each row."""
+    fit = geometry._fit
+    _flip(fit, (directions[geometry._arranged.rows] * fit["normal"]).sum(1) < 0)
 
 
-def _at_chosen_scale(
-    cloud: Cloud,
-    arranged: Arranged,
-    dim: int,
-    degree: int | None,
-    fields: tuple[str, ...],
-    target: Target,
-) -> Geometry:
-    sites = arranged.sites
-    degrees = degrees_to_try(dim, degree)
-    surveyed = survey(sites, dim)
-    scale = choose_scale(surveyed, degrees, target)
-    fit = fit_at_scale(surveyed, scale, sites, surveyed.noisiness, fields, shared=True)
-    fit["outlier"] = (sites.ids < sites.count).index_fill(0, surveyed.positions, False)
-    sizes, chosen = (cloud.per_cloud(part[:-1]) for part in (scale.sizes, scale.degree))
-    plan = Plan(surveyed.inliers, fit.pop("size"), scale.degree[sites.ids])
-    return Geometry(dim, sizes, chosen, cloud, arranged, fit, plan, degree != 1)
+def _flip(fit: Fit, chosen: Tensor) -> None:
+    fit["normal"] = torch.where(chosen[:, None], -fit["normal"], fit["normal"])
 
 
 def _estimate(
-    cloud: Cloud,
+    points: Array,
+    options: Neighbourhoods,
+    radius: float | None,
     dim: int | None,
-    k: int | None,
     degree: int | None,
     orient: Orient,
     target: Target,
     refine_steps: int = 0,
     refine_loss: RefineLoss = "squared",
 ) -> Geometry:
+    k, edges = options["k"], options["edge_index"]
+    if sum(given is not None for given in (k, radius, edges)) > 1:
+        raise ValueError("k, radius and edge_index each define the neighbourhoods. Pass one.")
+    if radius is not None and not 0 < radius < math.inf:
+        raise ValueError(f"radius must be a positive length, got {radius}.")
+    cloud, source = queries_and_source(points, options)
     with full_precision(cloud.points.device):
-        arranged = arrange(cloud)
-        sites = arranged.sites
-        dim = resolve_dim(cloud, sites, dim)
-        viewpoints = check_orient(orient, cloud, dim)
-        fixed_k, fixed_degree = fixed_scale(dim, k, degree)
-        fields = all_fields(cloud.ambient, dim)
+        arranged = arrange(cloud, merge=edges is None)
+        drawn = arranged if source is cloud else arrange(source, merge=edges is None)
+        dim = resolve_dim(source, drawn.sites, cloud.ambient - 1 if target == "tangents" else dim)
+        viewpoints, fields = check_orient(orient, cloud, dim), all_fields(cloud.ambient, dim)
         if target == "tangents":
             fields = ("normal",) if orient is None else ("normal", "offset", "radius")
 
-        if k is None:
-            geometry = _at_chosen_scale(cloud, arranged, dim, degree, fields, target)
+        if radius is None and edges is None:
+            estimator = Estimator(drawn.sites, dim, k, degree, target)
+            geometry = estimator.geometry(cloud, arranged, fields, own=source is cloud)
         else:
-            geometry = _at_fixed_scale(cloud, arranged, dim, fixed_k, fixed_degree, fields)
-        fit = geometry._fit
-        check_resolution(sites, sites, fit["valid"], fixed_k)
+            estimator = Estimator(drawn.sites, dim, *fixed_scale(dim, None, degree))
+            groups = _groups(radius, edges, (source, cloud), drawn, arranged)
+            geometry = estimator.geometry_in(groups, cloud, arranged, fields)
+        sites, fit = arranged.sites, geometry._fit
+        check_resolution(drawn.sites, sites, fit["valid"], estimator.k)
         if refine_steps:
             from torchmanifold.geometry.refine import refine  # geoopt takes a second to load
 
             fit |= refine(sites, fit, geometry._plan, refine_steps, refine_loss == "robust")
-        if orient is not None:
-            flip = orient_normals(sites, fit, viewpoints)
-            fit["normal"] = torch.where(flip[:, None], -fit["normal"], fit["normal"])
+        if viewpoints is not None or (orient is not None and source is cloud):
+            _flip(fit, orient_normals(sites, fit, viewpoints))
+        elif orient is not None:
+            _flip(fit, estimator.inward(sites, fit["normal"]))
     return geometry
+
+
+def _groups(
+    radius: float | None,
+    edge_index: Array | None,
+    clouds: tuple[Cloud, Cloud],
+    drawn: Arranged,
+    arranged: Arranged,
+) -> Groups:
+    if radius is not None:
+        return radius_groups(drawn.sites, radius, arranged.sites)
+    assert edge_index is not None
+    return graph_groups(check_edges(edge_index, *(c.points for c in clouds)), drawn, arranged)

@@ -136,7 +136,7 @@ def as_patches(
         return points
     if dim is None:
         raise ValueError("dim is needed: 1 for a curve, 2 for a surface. See estimate_dimension.")
-    cloud, source = _clouds(points, options)
+    cloud, source = queries_and_source(points, options)
     dim = check_dim(dim, cloud.ambient)
     k, degree = fixed_scale(dim, options.get("k"), None)
     edges = options.get("edge_index")
@@ -172,7 +172,7 @@ def check_enough(patches: Patches) -> None:
 _OPTIONS = tuple(Neighbourhoods.__annotations__)
 
 
-def _clouds(points: Array, options: Neighbourhoods) -> tuple[Cloud, Cloud]:
+def queries_and_source(points: Array, options: Neighbourhoods) -> tuple[Cloud, Cloud]:
     """The points, and the cloud that their neighbours come from."""
     batch, size = options.get("batch"), options.get("batch_size")
     cloud = pack(points, options.get("mask"), batch, size)

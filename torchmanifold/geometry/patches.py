@@ -11,7 +11,7 @@ from torchmanifold.fit import Fit, borrow_patches, coefficient_count, fit_patche
 from torchmanifold.geometry import segments
 from torchmanifold.search import Sites, nearest
 
-_MOST_INDICES = 2**28  # neighbour indices held at once: 1 GB
+_MOST_INDICES = 2**26  # neighbour indices held at once: 256 MB
 _LEAST_ANCHORS = 500
 _COVERED = 0.7  # of a patch's radius
 _OFF_CENTRE = 0.1  # of its radius too

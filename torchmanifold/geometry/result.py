@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchmanifold._cloud import Array, Cloud, as_real, full_precision
-from torchmanifold._math import matmul, safe_sqrt
+from torchmanifold._math import matmul, safe_divide, safe_sqrt
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import curvature
 from torchmanifold.geometry.checks import check_curved
@@ -174,6 +174,30 @@ class Geometry:
     def eigenvalues(self) -> Tensor:
         """``(..., N, min(D, d + 2))`` largest variances of the weighted neighbours, descending."""
         return self._result(self._fit["eigenvalues"])
+
+    @property
+    def eigenvalue_features(self) -> dict[str, Tensor]:
+        """``(..., N)`` shape descriptors of each neighbourhood in R^3, as used for LiDAR.
+
+        With the ``eigenvalues`` a >= b >= c: ``linearity`` (a - b) / a, ``planarity`` (b - c) / a,
+        ``scattering`` c / a and ``surface_variation`` c / (a + b + c). A surface also has
+        ``verticality``, 1 - |n_z|.
+        """
+        if self._cloud.ambient != 3:
+            raise ValueError(
+                f"The eigenvalue features need points in R^3, got R^{self._cloud.ambient}. "
+                "Use the eigenvalues themselves."
+            )
+        a, b, c = self._fit["eigenvalues"].unbind(1)
+        features = {
+            "linearity": safe_divide(a - b, a),
+            "planarity": safe_divide(b - c, a),
+            "scattering": safe_divide(c, a),
+            "surface_variation": safe_divide(c, a + b + c),
+        }
+        if self.dim == 2:
+            features["verticality"] = 1 - self._normals[:, 2].abs()
+        return {name: self._result(values) for name, values in features.items()}
 
     @property
     def tangent_error(self) -> Tensor:

@@ -35,12 +35,8 @@ _CLEARLY = 0.93  # thick patches hide their bias, so a wider one must do this mu
 _CRISP = 0.35
 
 
-def default_degrees(dim: int) -> tuple[int, ...]:
-    return (2, 4) if dim <= 3 else (2,)
-
-
-def degrees_to_try(dim: int, degree: int | None) -> tuple[int, ...]:
-    degrees = default_degrees(dim) if degree is None else (degree,)
+def degrees_to_try(dim: int, degree: int | None = None) -> tuple[int, ...]:
+    degrees = (degree,) if degree is not None else (2, 4) if dim <= 3 else (2,)
     return tuple(check_degree(dim, each) for each in degrees)
 
 

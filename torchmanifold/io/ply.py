@@ -2,13 +2,15 @@
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from numpy import ndarray
 
-from torchmanifold.io.table import Table, records
+from torchmanifold.io.coordinates import Selection, tabulate
+from torchmanifold.io.table import Columns, FormatError, Table, record_blocks, record_type
 
 _TYPES = {
     "i1": "char",
@@ -20,80 +22,97 @@ _TYPES = {
     "f4": "float",
     "f8": "double",
 }
-_COLUMNS = {"normals": ("nx", "ny", "nz"), "principal_curvatures": ("k1", "k2")}
+_BUILT_IN = ("nx", "ny", "nz", "quality")
 
 
-def read(path: Path) -> Table:
+def read(path: Path, wanted: Selection) -> Table:
     from trimesh.exchange.ply import load_ply
 
-    contents = _tidied(path.read_bytes())
+    contents, crs = _tidied(path.read_bytes())
     try:
         loaded = load_ply(io.BytesIO(contents), fix_texture=False, skip_materials=True)
-        vertex = loaded["metadata"]["_ply_raw"]["vertex"]
-        if not vertex["length"]:
-            return Table(np.empty((0, 3)), {})
-        scalars = [name for name, kind in vertex["properties"].items() if "$LIST" not in kind]
-        columns = {name: np.asarray(vertex["data"][name]).reshape(-1) for name in scalars}
-    except Exception as error:  # trimesh has no error type of its own
-        raise ValueError("its data is cut short or does not match its header") from error
+    except ValueError as error:
+        if not re.match(rb"(?s)ply\s+format\s+binary.{0,9999}?property list", contents):
+            raise
+        raise FormatError(
+            "it is cut short, or is binary with faces of several sizes. Save those as triangles"
+        ) from error
+    vertex = loaded["metadata"]["_ply_raw"]["vertex"]
+    if not vertex["length"]:
+        return Table(np.empty((0, 3)), ("x", "y", "z"))
+    scalars = [name for name, kind in vertex["properties"].items() if "$LIST" not in kind]
+    columns = {name: np.asarray(vertex["data"][name]).reshape(-1) for name in scalars}
     if any(len(c) != vertex["length"] or c.dtype == object for c in columns.values()):
-        raise ValueError(
+        raise FormatError(
             f"it is cut short or does not match the {vertex['length']:,} vertices in its header"
         )
-    return Table(np.stack([columns.pop(axis) for axis in "xyz"], 1), columns, loaded.get("faces"))
+    return tabulate(columns, wanted, faces=loaded.get("faces"), crs=crs)
 
 
-def _tidied(contents: bytes) -> bytes:
-    """The file without the liberties that trimesh would misread."""
+def _tidied(contents: bytes) -> tuple[bytes, str]:
+    """The file without the liberties that trimesh would misread, and its coordinate system."""
     parts = re.match(
         rb"(?is)(?:\xef\xbb\xbf)?\s*(ply\s.*?[\r\n]\s*end_header[ \t]*(\r?\n|\r))", contents
     )
     if not parts:
-        raise ValueError("it has no header from 'ply' to 'end_header'")
+        raise FormatError("it has no header from 'ply' to 'end_header'")
     lines = [line.strip() for line in parts[1].splitlines()]
     header = b"\n".join(line for line in lines if not re.match(rb"(?i)$|comment|obj_info", line))
     header = re.sub(rb"(?im)(?<=\s)[xyz]$|^\w+(?:[ \t]+\w+)?", lambda m: m[0].lower(), header)
     if not all(re.search(rb"(?m)^property\s+\w+\s+%c$" % axis, header) for axis in b"xyz"):
-        raise ValueError("its vertices need the properties x, y and z")
+        raise FormatError("its vertices need the properties x, y and z")
     body = contents[parts.end() :]
     if re.search(rb"(?m)^format\s+ascii", header):
         # Text keeps every digit that it was written with, whatever type the header claims.
         header = re.sub(rb"(?m)^property\s+float(32)?(?=\s+[xyz]$)", b"property double", header)
         body = b"\n".join(line for line in body.splitlines() if line.strip())
         if b"," in body:
-            raise ValueError("its numbers have commas; PLY needs decimal points and spaces")
-    return header + b"\n" + body
+            raise FormatError("its numbers have commas; PLY needs decimal points and spaces")
+    crs = re.search(rb"(?m)^comment crs (.*?)\r?$", parts[1])
+    return header + b"\n" + body, crs[1].decode() if crs else ""
 
 
-def write(file: BinaryIO, table: Table, fields: dict[str, ndarray]) -> None:
-    """Write the fields that are numbers, and the normals and principal curvatures."""
+def write(file: BinaryIO, suffix: str, table: Table, fields: Columns) -> None:
+    columns = dict(zip("xyz", table.in_space.T, strict=True))
+    types = {axis: _storable(column) for axis, column in columns.items()}
+    results = replace(table, attributes={}).flat(fields)
+    for name, column in table.flat({}).items():
+        if column.dtype.kind in "biuf" and name not in results:
+            name = re.sub(r"[^!-~]", "_", name)
+            name += f"_{len(columns)}" if name in columns else ""
+            is_colour = name in ("red", "green", "blue") and _holds("u1", column)
+            columns[name], types[name] = column, np.dtype("u1") if is_colour else _storable(column)
+    for name, column in results.items():
+        # Viewers expect float32, and CloudCompare shows only the fields with this prefix.
+        name = name if name in _BUILT_IN else f"scalar_{name}"
+        columns[name] = column
+        types[name] = np.dtype("f4") if column.dtype.kind == "f" else _storable(column)
 
-    def in_space(vectors: ndarray) -> ndarray:
-        return np.pad(vectors, [(0, 0), (0, 3 - vectors.shape[1])])
-
-    columns = dict(zip("xyz", in_space(table.points).T, strict=True))
-    for name, values in {**table.attributes, **fields}.items():
-        if name in fields and values.dtype.kind == "f":
-            values = values.astype(np.float32)  # what viewers expect of normals and scalars
-        if values.ndim == 1 and values.dtype.kind in "biuf":
-            columns[re.sub(r"[^!-~]", "_", name)] = values
-        elif name in _COLUMNS and values.ndim == 2:
-            values = in_space(values) if name == "normals" else values
-            columns.update(zip(_COLUMNS[name], values.T, strict=False))
-    columns = {name: _storable(values) for name, values in columns.items()}
-
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(table.points)}"]
-    header += [f"property {_TYPES[c.dtype.str[1:]]} {name}" for name, c in columns.items()]
-    elements = [records(columns)]
-    if table.faces is not None:
+    header = ["ply", "format binary_little_endian 1.0"]
+    header += [f"comment crs {' '.join(table.crs.split())}"] if table.crs else []
+    header += [f"element vertex {len(table.points)}"]
+    header += [f"property {_TYPES[kind.str[1:]]} {name}" for name, kind in types.items()]
+    cells = {} if table.faces is None else {"corners": table.faces.astype(np.int32)}
+    if table.faces is not None and table.faces.shape[1] == 2:
+        header += [
+            f"element edge {len(table.faces)}",
+            "property int vertex1",
+            "property int vertex2",
+        ]
+    elif table.faces is not None:
         header += [f"element face {len(table.faces)}", "property list uchar int vertex_indices"]
-        corners = np.full(len(table.faces), table.faces.shape[1], np.uint8)
-        elements.append(records({"corners": corners, "indices": table.faces.astype(np.int32)}))
+        cells = {"count": np.full(len(table.faces), table.faces.shape[1], np.uint8), **cells}
     file.write("\n".join([*header, "end_header", ""]).encode())
-    file.writelines(element.tobytes() for element in elements)
+    file.writelines(record_blocks(columns, record_type(columns, types)))
+    if cells:
+        file.writelines(record_blocks(cells, record_type(cells)))
 
 
-def _storable(values: ndarray) -> ndarray:
-    if values.dtype.str[1:] in _TYPES:
-        return values
-    return values.astype(np.uint8 if values.dtype == bool else np.float64)
+def _storable(column: ndarray) -> np.dtype:
+    if column.dtype.str[1:] in _TYPES:
+        return column.dtype
+    return np.dtype("u1" if column.dtype == bool else "i4" if _holds("i4", column) else "f8")
+
+
+def _holds(kind: str, column: ndarray) -> bool:
+    return column.dtype.kind in "iu" and bool((column.astype(kind) == column).all())

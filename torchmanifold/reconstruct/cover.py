@@ -8,12 +8,10 @@ from torch import Tensor
 from torchmanifold._math import squared_norms
 from torchmanifold.fit import Fit
 from torchmanifold.fit.jet import Model
-from torchmanifold.geometry.adaptive import fit_at_scale
-from torchmanifold.geometry.checks import check_resolution, fixed_scale
+from torchmanifold.geometry.checks import check_resolution
+from torchmanifold.geometry.estimator import Estimator
 from torchmanifold.geometry.patches import Fitter
 from torchmanifold.geometry.plan import Plan
-from torchmanifold.geometry.scale import choose_scale, degrees_to_try
-from torchmanifold.geometry.survey import survey
 from torchmanifold.reconstruct.atlas import Atlas, balls
 from torchmanifold.search import Sites, nearest
 
@@ -47,19 +45,15 @@ def fit_atlas(sites: Sites, dim: int, k: int | None, degree: int | None) -> Atla
 
 def _plan(sites: Sites, dim: int, k: int | None, degree: int | None) -> Plan:
     """The size and degree of a patch at each site. The size is 0 where none should go."""
-    fixed_k, fixed_degree = fixed_scale(dim, k, degree)
+    estimator = Estimator(sites, dim, k, degree)
     if k is not None:
-        sizes, degrees = (torch.full_like(sites.ids, each) for each in (fixed_k, fixed_degree))
-        return Plan(Fitter(sites, dim), sizes, degrees)
-    surveyed = survey(sites, dim)
+        return estimator.plan(sites)
     with torch.no_grad():
-        scale = choose_scale(surveyed, degrees_to_try(dim, degree), "curvature")
-        fit = fit_at_scale(surveyed, scale, sites, surveyed.noisiness, (), shared=True)
-    check_resolution(sites, sites, fit["valid"], fixed_k)
+        fit, plan = estimator.fit(sites, (), own=True)
+    check_resolution(sites, sites, fit["valid"], estimator.k)
     # A point that is merely lonely joins no fit, but still shows that the surface goes on.
     fitting = squared_norms(fit["offset"]) < (_ON_SURFACE * fit["radius"]) ** 2
-    sizes = fit["size"] * fitting.index_fill_(0, surveyed.positions, True)
-    return Plan(surveyed.inliers, sizes, scale.degree[sites.ids])
+    return plan._replace(sizes=plan.sizes * (fitting | ~fit["outlier"]))
 
 
 @torch.no_grad()

@@ -39,7 +39,7 @@ class Mesh:
     @property
     def boundary(self) -> Tensor:
         """``(B, d)`` facets that lie in only one simplex. A closed manifold has none."""
-        facets = _faces(self.simplices, self.simplices.shape[1] - 1)
+        facets = faces_of(self.simplices, self.simplices.shape[1] - 1)
         labels = label_rows(facets)
         return facets[labels.bincount()[labels] == 1]
 
@@ -47,7 +47,7 @@ class Mesh:
     def euler_characteristic(self) -> int:
         """Of the simplices and all their faces: 2 for a sphere, and 0 for a torus."""
         sizes = range(1, self.simplices.shape[1] + 1)
-        counts = (len(label_rows(_faces(self.simplices, size)).bincount()) for size in sizes)
+        counts = (len(label_rows(faces_of(self.simplices, size)).bincount()) for size in sizes)
         return sum((-1) ** order * count for order, count in enumerate(counts))
 
 
@@ -62,7 +62,7 @@ def label_rows(rows: Tensor) -> Tensor:
 def oriented(simplices: Tensor, vertices: Tensor) -> Tensor:
     """Ascending ``simplices``, some with two vertices swapped so that neighbours agree."""
     count, corners = simplices.shape
-    labels, order = label_rows(_faces(simplices, corners - 1)).sort(stable=True)
+    labels, order = label_rows(faces_of(simplices, corners - 1)).sort(stable=True)
     twins = (labels[1:] == labels[:-1]).nonzero()[:, 0]
     one, other = order[twins], order[twins + 1]
     links = simplices.new_zeros(count * corners).index_put_((one,), other // corners)
@@ -81,7 +81,7 @@ def oriented(simplices: Tensor, vertices: Tensor) -> Tensor:
     return simplices.where(~flips[:, None], simplices[:, [1, 0, *range(2, corners)]])
 
 
-def _faces(simplices: Tensor, size: int) -> Tensor:
+def faces_of(simplices: Tensor, size: int) -> Tensor:
     """Those with ``size`` vertices, ascending, simplex by simplex."""
     choices = list(itertools.combinations(range(simplices.shape[1]), size))
     return simplices.sort(1).values[:, simplices.new_tensor(choices)].flatten(0, 1)

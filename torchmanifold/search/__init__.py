@@ -8,7 +8,13 @@ from torchmanifold.search.dispatch import (
     partners,
     partners_among,
 )
-from torchmanifold.search.graph import check_edges, graph_neighbours
+from torchmanifold.search.graph import (
+    Groups,
+    check_edges,
+    graph_groups,
+    graph_neighbours,
+    radius_groups,
+)
 from torchmanifold.search.hausdorff import hausdorff_distance
 from torchmanifold.search.neighbours import (
     Neighbours,
@@ -24,6 +30,7 @@ from torchmanifold.search.thinning import farthest_points, thin
 
 __all__ = [
     "Arranged",
+    "Groups",
     "Neighbours",
     "PairTest",
     "Sites",
@@ -33,6 +40,7 @@ __all__ = [
     "check_range",
     "farthest",
     "farthest_points",
+    "graph_groups",
     "graph_neighbours",
     "hausdorff_distance",
     "knn",
@@ -43,6 +51,7 @@ __all__ = [
     "pair_curvature",
     "partners",
     "partners_among",
+    "radius_groups",
     "split_chords",
     "thin",
 ]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchmanifold._backend import backend_for, resolved
+from torchmanifold._backend import backend_for, resolved, wants_cluster
 from torchmanifold._cloud import Cloud
+from torchmanifold._math import chunks, squared_norms
 from torchmanifold._operators import Tensors, composite, opaque
 from torchmanifold.search import tiles
 from torchmanifold.search.pairs import PairTest
@@ -41,6 +42,18 @@ def nearest(sites: Sites, k: int, queries: Sites | None = None) -> Tensor:
     if queries is None or queries is sites:
         return _nearest(*_parts(sites), None, None, k)
     return _nearest(*_parts(sites), queries.points.detach(), queries.ids, k)
+
+
+@torch.no_grad()
+def within(sites: Sites, radius: float, k: int, queries: Sites) -> Tensor:
+    """``(queries, k)`` sites nearer than ``radius``, then -1. A full row may leave some out."""
+    if cluster := _cluster():
+        return cluster.within(sites, queries, radius, k)
+    index = nearest(sites, k, queries)
+    for rows in chunks(index, k * sites.points.shape[1]) if len(sites) else ():
+        squared = squared_norms(sites.points[index[rows]] - queries.points[rows, None])
+        index[rows] = index[rows].where(squared < radius**2, -1).sort(1, descending=True).values
+    return index
 
 
 @torch.no_grad()
@@ -86,12 +99,16 @@ def farthest(sites: Sites, starts: Tensor, count: int, spacing: float) -> Tensor
         return sites.ids.clone()
     # Each choice waits for the last, so a GPU has nothing to add to the CPU's tree.
     plain = resolved(sites.backend, sites.points.device) == "torch"
-    module = tiles if plain else import_module(_TREES["numba"])
+    module = _cluster() or (tiles if plain else import_module(_TREES["numba"]))
     return module.farthest(sites, starts, count, spacing)
 
 
 def _parts(sites: Sites) -> tuple[Tensor, Tensor, Tensor, int, str]:
     return sites.points.detach(), sites.ids, sites.bounds, sites.longest, sites.backend
+
+
+def _cluster() -> Any:
+    return import_module("torchmanifold.search.cluster") if wants_cluster() else None
 
 
 def _module(backend: str, points: Tensor) -> Any:
@@ -121,6 +138,8 @@ def _nearest(
         asked = replace(sites, points=queries, ids=query_ids)
     if not len(sites) or not len(asked):
         return asked.ids.new_full((len(asked), k), -1, dtype=torch.int32)
+    if (cluster := _cluster()) and (not points.is_cuda or k <= cluster.MAX_CUDA_K):
+        return cluster.nearest(sites, asked, k)
     return _module(backend, points).nearest(sites, asked, k)
 
 

@@ -17,7 +17,7 @@ from torchmanifold.geometry.plan import Plan
 from torchmanifold.geometry.reach.bending import MARGIN, bending_bound, bending_fields
 from torchmanifold.geometry.reach.doubts import find_doubts
 from torchmanifold.geometry.reach.result import Bounds, facing_bound
-from torchmanifold.geometry.scale import Probes, climb, default_degrees
+from torchmanifold.geometry.scale import Probes, climb, degrees_to_try
 from torchmanifold.geometry.survey import Survey, survey
 from torchmanifold.search import (
     PairTest,
@@ -65,7 +65,7 @@ def fitted_bounds(cloud: Cloud, dim: int | None, k: int | None) -> Bounds:
     of_row = take_or(numbers, nearest(tried, 1, sites)[:, 0], -1)[arranged.of_row]
     rows, facing = arranged.rows[chosen[valid]], facing_bound(feet, test, partner)
     doubts = find_doubts(feet, fit, plan, bending, facing, thin)
-    return Bounds(feet, rows, of_row, bending, facing, partner, doubts)
+    return Bounds(feet, rows, of_row, bending, facing, partner, doubts, fit["frames"], fit["form"])
 
 
 def _fit_anchors(
@@ -76,7 +76,7 @@ def _fit_anchors(
     Degree 4 is used where the data allows, since a parabola fitted to a circle is too curved.
     """
     fitter, dim = surveyed.inliers, surveyed.inliers.dim
-    fields, highest = _FIELDS + bending_fields(sites.points.shape[1], dim), default_degrees(dim)[-1]
+    fields, highest = _FIELDS + bending_fields(sites.points.shape[1], dim), degrees_to_try(dim)[-1]
     if k is None:
         probes = Probes(surveyed)
         scale = climb(probes, highest, "curvature")

@@ -50,7 +50,7 @@ def plug_in_bounds(cloud: Cloud, dim: int | None, frames: Tensor) -> Bounds:
     partner = partners(anchors, net, zeros == 0, opening=0.0)
     of_row = arranged.of_row.where(live[arranged.of_row], -1)
     facing, doubts = facing_bound(anchors, exact, partner), torch.zeros_like(anchors.sizes)
-    return Bounds(anchors, arranged.rows[live], of_row, zeros, facing, partner, doubts)
+    return Bounds(anchors, arranged.rows[live], of_row, zeros, facing, partner, doubts, frames)
 
 
 def _complement(frames: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchmanifold._cloud import Cloud
 from torchmanifold._math import safe_divide, take_or
 from torchmanifold.geometry import segments
+from torchmanifold.geometry.curvature import evaluate, steepest_direction
 from torchmanifold.geometry.reach.doubts import MESSAGES, Doubt
 from torchmanifold.search import (
     PairTest,
@@ -29,6 +30,8 @@ class Reach:
         local: ``(..., N)`` reach as seen from each point. Its minimum is ``value``.
         pair: ``(..., 2)`` indices of the witnesses. They are one point twice if its curvature
             gave the value, and -1 if the value is not finite.
+        centre: ``(..., D)`` of the ball of radius ``value`` that touches the first witness, a
+            point of the medial axis. It has no gradient, and is NaN if the value is not finite.
         is_bottleneck: ``(...)`` whether two sheets that face each other set the reach, and not
             curvature.
         resolved: ``(...)`` whether the sample supports the value.
@@ -38,9 +41,14 @@ class Reach:
     value: Tensor
     local: Tensor
     pair: Tensor
+    centre: Tensor
     is_bottleneck: Tensor
     resolved: Tensor
-    message: str
+    _doubts: Tensor
+
+    @property
+    def message(self) -> str:
+        return "; ".join(MESSAGES[code] for code in self._doubts.unique().tolist() if code)
 
     def __repr__(self) -> str:
         note = f", unresolved: {self.message}" if self.message else ""
@@ -61,6 +69,8 @@ class Bounds(NamedTuple):
     facing: Tensor  # from its best partner
     partner: Tensor
     doubts: Tensor  # for each cloud
+    frames: Tensor
+    form: Tensor | None = None
 
 
 def facing_bound(anchors: Sites, test: PairTest, partner: Tensor) -> Tensor:
@@ -95,7 +105,23 @@ def summarise(cloud: Cloud, bounds: Bounds) -> Reach:
         cloud.per_cloud(value.to(dtype)),
         cloud.per_row(take_or(local, bounds.of_row, torch.nan).to(dtype)),
         cloud.per_cloud(pair),
+        cloud.per_cloud(_centres(bounds, winner, other, value).to(dtype)),
         cloud.per_cloud(is_bottleneck),
         cloud.per_cloud(doubts == Doubt.NONE),
-        "; ".join(MESSAGES[code] for code in doubts.unique().tolist() if code),
+        cloud.per_cloud(doubts),
     )
+
+
+@torch.no_grad()
+def _centres(bounds: Bounds, winner: Tensor, other: Tensor, value: Tensor) -> Tensor:
+    """Along the normal towards the partner or, without one, towards the sharpest bend."""
+    points, found = bounds.anchors.points, value.isfinite()
+    own = winner[found]
+    frames, chords = bounds.frames[own], points[other[own]] - points[own]
+    inward = chords - (frames * (frames * chords[..., None]).sum(1)[:, None]).sum(2)
+    if bounds.form is not None:
+        u = steepest_direction(bounds.form[own], None, bounds.anchors.backend)
+        inward = inward.where((other[own] != own)[:, None], evaluate(bounds.form[own], u, u))
+    centres = points.new_full((len(value), points.shape[1]), torch.nan)
+    centres[found] = points[own] + inward * (value[found] / inward.norm(dim=1))[:, None]
+    return centres
