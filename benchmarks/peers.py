@@ -1,5 +1,7 @@
 """What a user would run instead, from an array of points to an array of results."""
 
+import contextlib
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,6 +30,48 @@ def pykdtree_index(points: Tensor, k: int) -> Tensor:
 
     array = points.numpy()
     return torch.from_numpy(KDTree(array).query(array, k)[1].view(np.int32))
+
+
+def faiss_index(points: Tensor, k: int) -> np.ndarray:
+    import faiss
+
+    return faiss.knn(points.numpy(), points.numpy(), k)[1]
+
+
+def fpsample_index(points: Tensor, count: int, height: int) -> np.ndarray:
+    import fpsample
+
+    return fpsample.bucket_fps_kdline_sampling(points.numpy(), count, h=height, start_idx=0)
+
+
+def scipy_hausdorff(a: Tensor, b: Tensor) -> float:
+    from scipy.spatial import KDTree
+
+    return max(KDTree(x).query(y, workers=-1)[0].max() for x, y in ((a, b), (b, a)))
+
+
+def sconce_ridge(points: Tensor, bandwidth: float) -> np.ndarray:
+    """With our own stopping rule: a step below 1e-4 bandwidths."""
+    from sconce.EucSCMS import SCMSLog
+
+    options = {"h": bandwidth, "eps": 1e-4 * bandwidth, "stop_cri": "pts_diff"}
+    with contextlib.redirect_stdout(None):
+        return SCMSLog(points.numpy(), points.numpy(), d=1, **options)[..., -1]
+
+
+def gudhi_complex(points: Tensor, perturbation: float) -> object:
+    import gudhi
+
+    mesh = gudhi.TangentialComplex(intrisic_dim=2, points=points.double().tolist())
+    mesh.compute_tangential_complex()
+    mesh.fix_inconsistencies_using_perturbation(perturbation, 60)
+    return mesh
+
+
+def product_index(points: Tensor, k: int) -> Tensor:
+    return torch.cat(
+        [torch.cdist(x, points).topk(k, largest=False).indices for x in points.split(1024)]
+    )
 
 
 def cupy_index(points: Tensor, k: int) -> Tensor:

@@ -16,6 +16,7 @@ from torchmanifold.datasets import Sample
 
 SIZES, SEEDS = (500, 2000, 8000, 32_000), (0, 1, 2)
 TRUTH = tm.datasets.trefoil(200_000, seed=99).points
+PROBES = TRUTH[tm.farthest_points(TRUTH, 10_000)]  # so distances below 0.003 do not show
 
 MODELS: dict[str, Callable[[Sample, int], Sample]] = {
     "Noiseless": lambda sample, seed: sample,
@@ -28,7 +29,7 @@ MODELS: dict[str, Callable[[Sample, int], Sample]] = {
 def surface(points: Tensor) -> Tensor:
     """The whole fitted curve: new samples, and the feet of the true curve, to fill their gaps."""
     fitted = tm.nn.FittedManifold(points, 1)
-    return torch.cat([fitted.sample(5000), fitted(TRUTH)])
+    return torch.cat([fitted.sample(2000), fitted(PROBES)])
 
 
 ESTIMATORS: dict[str, Callable[[Tensor], Tensor]] = {

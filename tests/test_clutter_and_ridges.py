@@ -36,6 +36,11 @@ def test_clean_clouds_are_kept_whole(device):
         assert tm.declutter(points.to(device), 2).all()
 
 
+@pytest.mark.parametrize("n", [2000, 8000])
+def test_a_thick_tube_is_no_clutter(n):
+    assert tm.declutter(trefoil(n, seed=1).with_perpendicular_noise(0.15).points, 1).all()
+
+
 def test_declutter_treats_clouds_apart_and_drops_broken_rows(device):
     clouds = torch.stack([sphere(1000).with_clutter(0.5).points, torus(2000).points]).to(device)
     clouds[1, 3] = torch.inf

@@ -68,6 +68,11 @@ def test_projection_is_idempotent_and_has_no_jump_or_kink(ring):
     assert fine < 0.3 * coarse
 
 
+def test_a_closed_curve_has_no_holes_at_the_gaps_between_samples():
+    curve = trefoil(20_000, seed=9).points
+    assert (tm.project(curve, trefoil(1000).points) - curve).norm(dim=1).max() < 1e-3
+
+
 def test_the_surface_ends_with_the_samples():
     square = torch.rand(3000, 3) * torch.tensor([1.0, 1, 0])
     queries = torch.tensor([[0.5, 0.5, 1], [2, 0.5, 0], [-1, -1, 1]])

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numpy import ndarray
 from torch import Tensor
 
-from torchmanifold._fuse.program import Program
+from torchmanifold._fuse.program import Program, Recipe
 from torchmanifold._fuse.symbols import Symbol, Value
 from torchmanifold._kernels.lanes import WIDTH, call_llvm, row_address
 from torchmanifold._kernels.threads import kernel, run_all, spans
@@ -20,22 +20,22 @@ from torchmanifold._kernels.threads import kernel, run_all, spans
 _FUSED = ("contract",)
 _MOST_PUSHERS = 8  # each needs its own copy of the table
 
-# Numba's cache is keyed by a kernel's closure, which can hold a program's digest but no more.
-_programs: dict[str, Program] = {}
+# Numba's cache is keyed by a kernel's closure, which can hold a recipe's digest but no more.
+_recipes: dict[str, Recipe] = {}
 
 
 def run(
-    program: Program, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
+    recipe: Recipe, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
 ) -> tuple[Tensor, Tensor | None]:
     """The ``(results, m)`` results, and the pushes summed into the shape of the table.
 
     ``own`` is ``(m, columns)``, ``extra`` is ``(columns, m)`` and ``index`` is ``(m, k)``.
     """
-    launch = _kernel(program, own.shape[1], table.shape[1])
+    launch = _kernel(recipe, own.shape[1], table.shape[1])
     arrays = [part.contiguous().numpy() for part in (own, extra, table, index)]
-    results = np.empty((len(program.results), len(own)), arrays[0].dtype)
+    results = np.empty((recipe.results, len(own)), arrays[0].dtype)
     grain = WIDTH * max(1, 768 // index.shape[1])
-    if not program.pushes:
+    if not recipe.pushes:
         run_all(lambda span: launch(*arrays, results, results, *span), spans(len(own), grain))
         return torch.from_numpy(results), None
     # A fixed share of the rows for each copy keeps the order of the sums, and so their bits.
@@ -46,9 +46,9 @@ def run(
 
 
 @functools.cache
-def _kernel(program: Program, own_width: int, near_width: int) -> Any:
-    digest, pushes = program.digest, len(program.pushes)
-    _programs[digest] = program
+def _kernel(recipe: Recipe, own_width: int, near_width: int) -> Any:
+    digest, pushes = recipe.digest, recipe.pushes
+    _recipes[digest] = recipe
 
     def launch(
         own: ndarray,
@@ -106,7 +106,7 @@ def _evaluate(
             row_address(context, builder, *buffer, cgutils.intp_t(0)) for buffer in buffers
         )
         writer = _Writer(builder, width.literal_value, own, gathered)
-        writer.write(_programs[digest.literal_value], results, pushes, values[6])
+        writer.write(_recipes[digest.literal_value].trace(), results, pushes, values[6])
 
     return types.void(digest, width, inputs, near, outputs, pushing, k), emit
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gluon_language
 
-from torchmanifold._fuse.program import Program, name
+from torchmanifold._fuse.program import Program, Recipe, name
 from torchmanifold._fuse.symbols import Symbol, Value
 from torchmanifold._kernels.launch import launch
 
@@ -40,39 +40,39 @@ _EXPRESSIONS = {
 
 
 def run(
-    program: Program, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
+    recipe: Recipe, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
 ) -> tuple[Tensor, Tensor | None]:
     """The same as :func:`on_numba.run`."""
     rows, k = index.shape
-    if program.pushes and torch.are_deterministic_algorithms_enabled():
+    if recipe.pushes and torch.are_deterministic_algorithms_enabled():
         # Atomic sums have no fixed order. Give every push a row of its own, and let torch sum them.
         sources = index.where(index >= 0, index[:, :1].clamp_min(0)).flatten()
         slots = torch.arange(rows * k, dtype=index.dtype, device=index.device).view(rows, k)
-        results, apart = _run(program, own, extra, table[sources], slots.where(index >= 0, -1))
+        results, apart = _run(recipe, own, extra, table[sources], slots.where(index >= 0, -1))
         return results, torch.zeros_like(table).index_add_(0, sources, apart)
-    results, pushed = _run(program, own, extra, table, index)
-    return results, pushed if program.pushes else None
+    results, pushed = _run(recipe, own, extra, table, index)
+    return results, pushed if recipe.pushes else None
 
 
 def _run(
-    program: Program, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
+    recipe: Recipe, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
 ) -> tuple[Tensor, Tensor]:
     rows, k = index.shape
-    results = own.new_empty(len(program.results), rows)
-    pushed = torch.zeros_like(table) if program.pushes else results
+    results = own.new_empty(recipe.results, rows)
+    pushed = torch.zeros_like(table) if recipe.pushes else results
     inputs = [part.contiguous() for part in (own, extra if extra.numel() else own, table, index.T)]
-    kernel = _kernel(program, own.shape[1], table.shape[1])
+    kernel = _kernel(recipe, own.shape[1], table.shape[1])
     launch(kernel, triton.cdiv(rows, _BLOCK), *inputs, results, pushed, rows, k, num_warps=4)
     return results, pushed
 
 
 @functools.cache
-def _kernel(program: Program, own_width: int, near_width: int) -> Any:
+def _kernel(recipe: Recipe, own_width: int, near_width: int) -> Any:
     jit, language, layout = gluon.jit, gluon_language, _LAYOUT
     if triton.knobs.runtime.interpret:
         jit, language, layout = triton.jit, triton.language, ""
-    lines = [f"{line}\n" for line in _source(program, own_width, near_width, layout)]
-    filename = f"<fused_{program.digest}>"
+    lines = [f"{line}\n" for line in _source(recipe.trace(), own_width, near_width, layout)]
+    filename = f"<fused_{recipe.digest}>"
     # Triton reads a kernel's source, through linecache. Entries without a time are never evicted.
     linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
     scope: dict[str, Any] = {"tl": language, "__name__": __name__}

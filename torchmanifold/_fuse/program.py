@@ -1,7 +1,6 @@
 """Cut a trace into straight code and loops over the neighbours."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,7 +27,15 @@ class Program:
     blocks: list[Block]
     results: list[Value]
     pushes: list[Value]
-    digest: str
+
+
+class Recipe(NamedTuple):
+    """A program that is traced only if its kernel is not in the cache."""
+
+    digest: str  # differs between any two programs
+    results: int
+    pushes: int
+    trace: Callable[[], Program]
 
 
 def schedule(results: Sequence[Value], pushes: Sequence[Value] = ()) -> Program:
@@ -47,10 +54,7 @@ def schedule(results: Sequence[Value], pushes: Sequence[Value] = ()) -> Program:
         needed = pushes if done == last else [reduction.args[0] for reduction in reductions]
         loop = ancestry(needed, lambda symbol: symbol.varies)  # recomputed, never stored
         blocks.append(Block([symbol for symbol in ready if not symbol.varies], loop, reductions))
-
-    listing = [(name(s), s.op, *map(name, s.args)) for s in symbols], [*map(name, values)]
-    digest = hashlib.sha256(repr((listing, len(pushes))).encode()).hexdigest()[:16]
-    return Program(blocks, results, pushes, digest)
+    return Program(blocks, results, pushes)
 
 
 def name(value: Value) -> str:

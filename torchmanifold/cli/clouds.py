@@ -102,14 +102,13 @@ class Clouds:
 
     def _pieces(self, function: Pointwise, k: int | None) -> Iterator[Any]:
         """The ranks take turns at runs of the spatial order, which are compact regions."""
-        arranged = arrange(pack(self.points), merge=False)
-        starts = range(0, max(int(arranged.sites.bounds[-1]), 1), self.chunk)
+        count, share = self._share(k)
         if self.progress is not None:
-            self.progress.total += len(starts)
-        for turn in range(0, len(starts), self.ranks.size):
+            self.progress.total += count
+        for _ in range(0, count, self.ranks.size):
             piece: Any = None
-            if turn + self.ranks.rank < len(starts):
-                rows, own = self._with_halo(arranged, starts[turn + self.ranks.rank], k)
+            if share:
+                rows, own = share.pop(0)
                 try:
                     found = function(self.points[rows].to(self.device), None)
                     piece = rows[:own].numpy(), {n: x[:own].cpu().numpy() for n, x in found.items()}
@@ -120,6 +119,13 @@ class Clouds:
                 if self.progress is not None:
                     self.progress.update()
                 yield each
+
+    def _share(self, k: int | None) -> tuple[int, list[tuple[Tensor, int]]]:
+        """The number of pieces, and this rank's. Finding all first frees the tree's memory."""
+        arranged = arrange(pack(self.points), merge=False)
+        starts = range(0, max(int(arranged.sites.bounds[-1]), 1), self.chunk)
+        own = starts[self.ranks.rank :: self.ranks.size]
+        return len(starts), [self._with_halo(arranged, start, k) for start in own]
 
     def _with_halo(self, arranged: Arranged, start: int, k: int | None) -> tuple[Tensor, int]:
         """The rows of a piece and then of the points around it, and how many are its own."""

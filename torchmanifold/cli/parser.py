@@ -92,6 +92,6 @@ def _add_shared(name: str, add: Any) -> None:
         add(
             "--chunk",
             type=int,
-            default=2**21,
+            default=2**20,
             help="points worked on at once (default: %(default)s)",
         )

@@ -1,6 +1,5 @@
 """Fit patches on the best backend for their size, with a backward pass that recomputes them."""
 
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -9,17 +8,11 @@ from torch import Tensor
 from torchmanifold._backend import resolved
 from torchmanifold._cloud import full_precision
 from torchmanifold._operators import Tensors, composite, opaque
-from torchmanifold.fit import dense, traced
+from torchmanifold.fit import dense, fused
 from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
-from torchmanifold.fit.monomials import coefficient_count
 from torchmanifold.fit.patch import Patch
 from torchmanifold.fit.wide import WidePatch
-
-# A fused kernel is straight-line code, so its compile time bounds its range.
-_FUSED_AMBIENT = 4
-_FUSED_COEFFICIENTS = 20
-_FUSED_BACKWARD_COEFFICIENTS = 10
 
 Fit = dict[str, Tensor]
 
@@ -83,14 +76,6 @@ def _job(
     return Job(formula, model, tuple(fields.split()), backend, may_fuse)
 
 
-def _fused_runner(job: Job, most_coefficients: int) -> Any:
-    ambient, dim, degree, wide = job.model
-    small = ambient <= _FUSED_AMBIENT and coefficient_count(dim, degree) <= most_coefficients
-    if job.backend == "torch" or wide or not small or not job.may_fuse:
-        return None
-    return import_module(f"torchmanifold._fuse.on_{job.backend}").run
-
-
 @composite
 def _fit(
     queries: Tensor,
@@ -131,23 +116,15 @@ def _evaluate(
 ) -> Tensors:
     """The ``(m, 1 + entries)`` results or, from ``(entries, m)`` seeds, the inputs' gradients."""
     job = _job(queries, dim, degree, k, fields, backend, may_fuse, borrowed)
-    empty = not len(queries) or not len(table)
-    if seeds is None:
-        if empty:
+    if not len(queries) or not len(table):
+        if seeds is None:
             return [queries.new_zeros(len(queries), sum(job.widths))]
-        if run := _fused_runner(job, _FUSED_COEFFICIENTS):
-            program = traced.forward(job, queries.dtype)
-            return [run(program, queries, queries.new_empty(0, 0), table, index)[0].T]
-        with full_precision(table.device):
-            return [dense.forward(job, queries, table, index)]
-    if empty:
         return [torch.zeros_like(queries), torch.zeros_like(table)]
-    if run := _fused_runner(job, _FUSED_BACKWARD_COEFFICIENTS):
-        program = traced.backward(job, queries.dtype)
-        to_queries, to_table = run(program, queries, seeds, table, index)
-        return [to_queries.T, to_table]
+    path = fused if fused.serves(job, index, backward=seeds is not None) else dense
     with full_precision(table.device):
-        return list(dense.backward(job, queries, table, index, seeds.T))
+        if seeds is None:
+            return [path.forward(job, queries, table, index)]
+        return list(path.backward(job, queries, table, index, seeds.T))
 
 
 class _Forward(torch.autograd.Function):

@@ -1,42 +1,85 @@
 """The patch formula on symbols: the programs behind the fused kernels."""
 
 import functools
+import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from torchmanifold._fuse.program import Program, schedule
-from torchmanifold._fuse.symbols import Graph, Value, apply, gradients
+from torchmanifold._fuse.program import Program, Recipe, schedule
+from torchmanifold._fuse.symbols import Graph, Symbol, Value, apply, gradients
 from torchmanifold.fit.algebra import Matrix
+from torchmanifold.fit.jet import Model
 from torchmanifold.fit.job import Job
+from torchmanifold.fit.patch import Patch
+
+UNROLLED_EIGH = 4  # a larger eigenproblem is solved between two programs
 
 
 @functools.cache
-def forward(job: Job, dtype: torch.dtype) -> Program:
+def forward(job: Job, dtype: torch.dtype) -> Recipe:
     """Results: 1 for a valid fit, then the entries of each field, which are 0 if it is not."""
-    trace = _Trace(job, dtype)
-    return schedule(trace.if_valid([1.0, *trace.outputs]))
+
+    def program(trace: _Trace) -> Program:
+        return schedule(trace.if_valid([1.0, *trace.outputs]))
+
+    return _recipe("forward", program, job, dtype, sum(job.widths))
 
 
 @functools.cache
-def backward(job: Job, dtype: torch.dtype) -> Program:
+def backward(job: Job, dtype: torch.dtype) -> Recipe:
     """From the fields' gradients, as extra columns, to the point's and its neighbours'."""
-    trace, ambient = _Trace(job, dtype), job.model.ambient
-    seeds = [trace.graph.symbol("own", ambient + i) for i in range(len(trace.outputs))]
-    pulled = gradients(zip(trace.outputs, seeds, strict=True), trace.point + trace.neighbour)
-    pulled = trace.if_valid(pulled)
-    return schedule(pulled[:ambient], pulled[ambient:])
+    ambient = job.model.ambient
+
+    def program(trace: _Trace) -> Program:
+        seeds = trace.algebra.inputs(len(trace.outputs))
+        pulled = gradients(zip(trace.outputs, seeds, strict=True), trace.point + trace.neighbour)
+        pulled = trace.if_valid(pulled)
+        return schedule(pulled[:ambient], pulled[ambient:])
+
+    return _recipe("backward", program, job, dtype, ambient, job.columns)
+
+
+@functools.cache
+def scatter(ambient: int, dtype: torch.dtype) -> Recipe:
+    """The matrix whose eigenvalues and eigenvectors the other programs take as first extras."""
+    job = Job(Patch, Model(ambient, 1, 1, wide=False), (), "")
+    return _recipe("scatter", lambda t: schedule(t.algebra.matrix), job, dtype, ambient**2)
+
+
+def _recipe(
+    kind: str,
+    program: Callable[["_Trace"], Program],
+    job: Job,
+    dtype: torch.dtype,
+    results: int,
+    pushes: int = 0,
+) -> Recipe:
+    identity = repr((kind, job.formula.__name__, job.model, job.fields, dtype, _source_digest()))
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    return Recipe(digest, results, pushes, lambda: program(_Trace(job, dtype)))
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Of all the code that a program can depend on."""
+    package = Path(__file__).parents[1]
+    files = sorted(
+        path for part in ("fit", "_fuse", "_kernels") for path in package.glob(f"{part}/*.py")
+    )
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 class _Trace:
     def __init__(self, job: Job, dtype: torch.dtype) -> None:
-        self.graph = graph = Graph()
-        self.point = [graph.symbol("own", axis) for axis in range(job.model.ambient)]
+        self.algebra = _Symbolic(dtype)
+        graph, self.point = self.algebra.graph, self.algebra.inputs(job.model.ambient)
         self.neighbour = [graph.symbol("near", column) for column in range(job.columns)]
         inputs = map(_row, (self.point, self.neighbour, [graph.symbol("present")]))
-        jet = job.formula(_Symbolic(dtype), job.model, *inputs)
+        jet = job.formula(self.algebra, job.model, *inputs)
         self.outputs = [entry for field in job.fields for entry in getattr(jet, field).flat]
         self.valid = jet.valid.item()
 
@@ -57,6 +100,12 @@ class _Symbolic:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
+        self.graph, self._columns = Graph(), itertools.count()
+        self.matrix: list[Value] = []
+
+    def inputs(self, count: int) -> list[Symbol]:
+        """The next columns of the point's own row."""
+        return [self.graph.symbol("own", next(self._columns)) for _ in range(count)]
 
     def constant(self, row: tuple[float, ...]) -> Matrix:
         return _row(row)
@@ -98,6 +147,9 @@ class _Symbolic:
         """Cyclic Jacobi, with a fixed number of sweeps since lanes cannot stop early."""
         size = len(matrix)
         a = self.detach(np.where(np.tri(size, dtype=bool), matrix, matrix.T))
+        if size > UNROLLED_EIGH:
+            self.matrix = list(a.flat)
+            return _row(self.inputs(size)), _row(self.inputs(size * size)).reshape(size, size)
         vectors = np.eye(size).astype(object)
         pairs = list(itertools.combinations(range(size), 2))
         sweeps = 1 if size == 2 else (4 if size == 3 else 5) + (self.eps < 1e-10)

@@ -31,14 +31,16 @@ def write_report(
         n for n in dict.fromkeys([featured, *results, *columns]) if columns[n].dtype.kind in "biuf"
     ]
     whole = table.faces is not None and len(rows) == len(table.points)
-    ring = table.faces if table.faces is not None and whole else np.empty((0, 2))
+    cells = table.faces if table.faces is not None and whole else np.empty((0, 3))
+    triangles, rings = (cells, cells[:0]) if cells.shape[1] == 3 else (cells[:0], cells)
     data = {
         "title": title,
         "summary": list(lines.items()),
         "note": f"Showing {len(rows):,} of {len(table.points):,} points"
         + ", by their principal components" * (table.points.shape[1] > 3),
         "points": _encoded(places, "<f4"),
-        "edges": _encoded(np.stack([ring, np.roll(ring, 1, 1)], 2), "<u4"),
+        "edges": _encoded(np.stack([rings, np.roll(rings, 1, 1)], 2), "<u4"),
+        "triangles": _encoded(triangles, "<u4"),
         "fields": [_field(name, columns[name], rows) for name in names[:_MOST_FIELDS]],
         "colours": colormaps["viridis"](np.arange(255), bytes=True)[:, :3].tolist(),
     }

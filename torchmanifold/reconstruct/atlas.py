@@ -107,7 +107,8 @@ def candidates(dim: int) -> int:
 
 def balls(anchors: Sites, dim: int) -> tuple[Tensor, Tensor]:
     """The centres and radii of balls with the mean and the variance of each anchor's neighbours."""
-    index, centroids, radii2 = nearest(anchors, candidates(dim)), [], []
+    # Along a curve, random gaps are wide, and a ball must see across them.
+    index, centroids, radii2 = nearest(anchors, max(candidates(dim), 36 // dim)), [], []
     for rows in chunks(index, index.shape[1] * anchors.points.shape[1]):
         present = (index[rows] >= 0).to(anchors.points.dtype)
         shares = present / present.sum(1, keepdim=True)

@@ -20,7 +20,7 @@ _WIDTHS = (2, 4, 8, 16, 32, 64)  # times as many points in a slab's ball, for he
 _PROBES = 300
 _NOISE = 6.0  # median distances from the surface: four standard deviations of a Gaussian
 _HUGGING = 0.05  # patch radii: no sample can tell a point this near from the surface
-_SPARSE = 1.3  # times the radius of the balls on the manifold nearby
+_SPARSE = 3.4  # standard errors of a ball's radius, above those on the manifold nearby
 _VOUCHERS, _WITNESSES = 8, 64
 _STRAYS = 0.1  # of the witnesses, or of the whole cloud, show that there is clutter
 
@@ -123,13 +123,17 @@ def _judge(sites: Sites, dim: int, k: int, width: int) -> Tensor:
             break
     if not core.any():
         return ~core
-    kept = _within_noise(sites, core, slabs.radii, dim, k, width)
+    members = sites.subset(core)
+    closest = nearest(members, 1, sites)
+    beside = farthest_of(members, sites, closest) <= take_or(slabs.radii[core], closest[:, 0], -1)
+    kept = _within_noise(sites, core, beside, slabs.radii, dim, k, width)
 
     # Edges, thin walls and the tails of the noise miss too, but have no strays around them.
     missed = sites.subset(~kept)
     stray = ~core[~kept] & _plainly_clutter(slabs, core, ~kept, k)
     index = nearest(missed, _WITNESSES)
     cluttered = (stray[index] & (index >= 0)).sum(1) > _STRAYS * (index >= 0).sum(1)
+    cluttered &= beside[~kept]  # dense points far from the core are a part too rough for slabs
     cluttered |= (segments.total(missed, stray.long()) > _STRAYS * sites.bounds.diff())[missed.ids]
     return kept.masked_scatter(~kept, ~cluttered & ~stray)
 
@@ -137,8 +141,12 @@ def _judge(sites: Sites, dim: int, k: int, width: int) -> Tensor:
 def _plainly_clutter(slabs: _Slabs, core: Tensor, judged: Tensor, k: int) -> Tensor:
     """Sparser than the core nearby, and in none of its nearest tangent spaces."""
     members, asked = slabs.queries.subset(core), slabs.queries.subset(judged)
-    usual = segments.around(slabs.radii[core], nearest(members, k, asked))
-    stray = (usual > 0) & (slabs.radii[judged] > _SPARSE * usual)
+    index, wider = nearest(members, k, asked), 1 + _SPARSE / (slabs.frames.shape[2] * k**0.5)
+    usual = segments.around(slabs.radii[core], index)
+    stray = (usual > 0) & (slabs.radii[judged] > wider * usual)
+    if len(slabs.counted) < len(core):  # wide balls also swell and shrink with the shape
+        radii = farthest_of(slabs.queries, slabs.queries, nearest(slabs.queries, k))
+        stray &= radii[judged] > wider * segments.around(radii[core], index)
     frames = slabs.frames[core]
     for member in nearest(members, _VOUCHERS, asked).T:
         across = split_chords(asked.points - members.points[member], frames[member])[1]
@@ -160,12 +168,9 @@ def _thresholds(sites: Sites, shares: Tensor, k: int) -> Tensor:
 
 
 def _within_noise(
-    sites: Sites, core: Tensor, radii: Tensor, dim: int, k: int, width: int
+    sites: Sites, core: Tensor, beside: Tensor, radii: Tensor, dim: int, k: int, width: int
 ) -> Tensor:
     """The points beside the core that are as near to its surface as the core itself."""
-    members = sites.subset(core)
-    closest = nearest(members, 1, sites)
-    beside = farthest_of(members, sites, closest) <= take_or(radii[core], closest[:, 0], -1)
     asked, kept = sites.subset(beside), core.clone()
     floor = (_HUGGING * radii[beside]) ** 2 / width ** (2 / dim) + rounding_variance(asked.points)
     for _ in range(_REFITS):

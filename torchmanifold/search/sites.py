@@ -46,7 +46,7 @@ class Sites:
 
     def subset(self, chosen: Tensor) -> "Sites":
         """The sites at ascending positions ``chosen``, or where a mask is true."""
-        chosen = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen
+        chosen = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen.contiguous()
         bounds = torch.searchsorted(chosen, self.bounds)
         return replace(self, points=self.points[chosen], ids=self.ids[chosen], bounds=bounds)
 

@@ -22,8 +22,13 @@ def reaches(clouds: Clouds, k: int | None) -> list[Outcome]:
     local, pairs = reach.local.cpu(), reach.pair.view(-1, 2).cpu()
     if clouds.is_large:
         parts = (part.to(clouds.device) for part in clouds.points.split(clouds.chunk))
-        local = torch.cat([clouds.from_sample(reach.local, part).cpu() for part in parts])
-        local[~clouds.points.isfinite().all(1)], pairs = torch.nan, clouds.sampled()[pairs]
+        local = torch.cat(
+            [
+                clouds.from_sample(reach.local, part).where(part.isfinite().all(1), torch.nan).cpu()
+                for part in parts
+            ]
+        )
+        pairs = clouds.sampled()[pairs]
 
     outcomes, first = [], 0
     answers = reach.value, reach.is_bottleneck, reach._doubts
