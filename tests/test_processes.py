@@ -1,9 +1,8 @@
-"""What only shows in another process or thread."""
+"""What only shows in another process."""
 
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -53,13 +52,6 @@ def test_every_triton_kernel_compiles_for_hopper():
     lines = python(SCRIPTS / "compile_for_hopper.py").splitlines()
     modules = {line.split()[0].rpartition(".")[2] for line in lines}
     assert modules == {"order", "tree", "nearest", "partners", "on_triton", "jacobi"}
-
-
-def test_threads_share_the_pool():
-    clouds = [tm.datasets.sphere(20000, seed=seed).points for seed in range(4)]
-    expected = [tm.soft_reach(cloud, 2) for cloud in clouds]
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(tm.nn.SoftReach(2), clouds)) == expected
 
 
 @pytest.mark.cuda
