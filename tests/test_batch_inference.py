@@ -103,8 +103,8 @@ def test_results_never_replace_sources(scans, capsys):
 
 def test_pieces_give_the_result_of_the_whole(large):
     out = large.with_name("out.npz")
-    assert run("estimate", large, "-k", 60, "--chunk", 8000, "-o", out) == 0
-    whole, pieces = tm.estimate_geometry(np.load(large), k=60, orient="outward"), np.load(out)
+    assert run("estimate", large, "-k", 48, "--chunk", 8000, "-o", out) == 0
+    whole, pieces = tm.estimate_geometry(np.load(large), k=48, orient="outward"), np.load(out)
     for name in ("normals", "principal_curvatures", "valid", "tangent_error"):
         np.testing.assert_allclose(pieces[name], getattr(whole, name), atol=2e-3)
     assert np.nanmin(pieces["local_reach"]) == pytest.approx(0.7, rel=0.05)

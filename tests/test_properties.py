@@ -73,7 +73,9 @@ def draw(seed, device, layouts=("one", "padded", "ragged")):
     torch.manual_seed(seed)
     ambient, dim, dtype = MODELS[seed % len(MODELS)]
     layout = choose(layouts)
-    sizes = [choose([0, 1, 5, 16, 17, 33, 90, 90, 300, 300]) for _ in range(1 + 2 * (layout != "one"))]
+    sizes = [
+        choose([0, 1, 5, 16, 17, 33, 90, 90, 300, 300]) for _ in range(1 + 2 * (layout != "one"))
+    ]
     parts = [FLAWS[choose(list(FLAWS))](sheet(n, ambient, dim)).to(dtype) for n in sizes]
     batch, points, options = torch.repeat_interleave(torch.tensor(sizes)), torch.cat(parts), {}
     if layout == "ragged":
@@ -83,7 +85,10 @@ def draw(seed, device, layouts=("one", "padded", "ragged")):
     elif layout == "padded":
         points = torch.nn.utils.rnn.pad_sequence(parts, True, choose([0.0, 1e9, torch.nan]))
         mask = torch.arange(max(sizes)) < torch.tensor(sizes)[:, None]
-        batch, options = torch.arange(3)[:, None].where(mask, -1).flatten(), {"mask": mask.to(device)}
+        batch, options = (
+            torch.arange(3)[:, None].where(mask, -1).flatten(),
+            {"mask": mask.to(device)},
+        )
     restride = choose([lambda x: x, lambda x: x.mT.contiguous().mT, every_other_column])
     count = len(batch.bincount()) if layout == "ragged" else len(sizes)
     clouds = [(batch == cloud).nonzero()[:, 0] for cloud in range(count)]
@@ -117,7 +122,9 @@ def test_searches_are_exact(device, seed):
         assert len(own.unique()) == min(count, len(rows))
         taken = case.flat(case.points)[own].double()
         for turn in range(1, len(own)):
-            gaps = (reference.nearest_distances(taken[:turn], x, 1) for x in (points, taken[[turn]]))
+            gaps = (
+                reference.nearest_distances(taken[:turn], x, 1) for x in (points, taken[[turn]])
+            )
             assert_close(*(part.max() for part in gaps), rtol=1e-5, atol=0)
         if len(rows) > 1:
             halves = points[::2], points[1::2]

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -12,13 +11,13 @@ from numba.extending import intrinsic
 from numpy import ndarray
 from torch import Tensor
 
+from torchmanifold._fuse.groups import gather, run_groups, scatter
 from torchmanifold._fuse.program import Program, Recipe
 from torchmanifold._fuse.symbols import Symbol, Value
 from torchmanifold._kernels.lanes import WIDTH, call_llvm, row_address
-from torchmanifold._kernels.threads import kernel, run_all, spans
+from torchmanifold._kernels.threads import kernel
 
 _FUSED = ("contract",)
-_MOST_PUSHERS = 8  # each needs its own copy of the table
 
 # Numba's cache is keyed by a kernel's closure, which can hold a recipe's digest but no more.
 _recipes: dict[str, Recipe] = {}
@@ -32,17 +31,7 @@ def run(
     ``own`` is ``(m, columns)``, ``extra`` is ``(columns, m)`` and ``index`` is ``(m, k)``.
     """
     launch = _kernel(recipe, own.shape[1], table.shape[1])
-    arrays = [part.contiguous().numpy() for part in (own, extra, table, index)]
-    results = np.empty((recipe.results, len(own)), arrays[0].dtype)
-    grain = WIDTH * max(1, 768 // index.shape[1])
-    if not recipe.pushes:
-        run_all(lambda span: launch(*arrays, results, results, *span), spans(len(own), grain))
-        return torch.from_numpy(results), None
-    # A fixed share of the rows for each copy keeps the order of the sums, and so their bits.
-    shares = spans(len(own), grain, min(torch.get_num_threads(), _MOST_PUSHERS))
-    pushed = np.zeros((len(shares), *table.shape), results.dtype)
-    run_all(lambda i: launch(*arrays, results, pushed[i], *shares[i]), range(len(shares)))
-    return torch.from_numpy(results), torch.from_numpy(pushed.sum(0))
+    return run_groups(launch, recipe.results, recipe.pushes, own, extra, table, index)
 
 
 @functools.cache
@@ -66,31 +55,9 @@ def _kernel(recipe: Recipe, own_width: int, near_width: int) -> Any:
         outputs = np.empty((len(results), WIDTH), own.dtype)
         pushing = np.empty((k, pushes, WIDTH), own.dtype)
         for base in range(start, stop, WIDTH):
-            for lane in range(WIDTH):
-                row = np.uint64(min(base + lane, stop - 1))
-                for column in range(own_width):
-                    inputs[column, lane] = own[row, column]
-                for column in range(len(extra)):
-                    inputs[own_width + column, lane] = extra[column, row]
-                first = max(index[row, 0], 0)
-                for slot in range(k):
-                    other = index[row, slot]
-                    near[slot, 0, lane] = other >= 0
-                    for column in range(near_width):
-                        source = np.uint64(other if other >= 0 else first)
-                        near[slot, 1 + column, lane] = table[source, column]
+            gather(own, extra, table, index, base, stop, inputs, near, own_width, near_width)
             _evaluate(digest, near_width, inputs, near, outputs, pushing, k)
-            filled = np.uint64(min(WIDTH, stop - base))
-            for column in range(len(results)):
-                for lane in range(filled):
-                    results[column, np.uint64(base) + lane] = outputs[column, lane]
-            for lane in range(filled if pushes else np.uint64(0)):
-                row = np.uint64(base) + lane
-                for slot in range(k):
-                    other = index[row, slot]
-                    target = np.uint64(other if other >= 0 else max(index[row, 0], 0))
-                    for column in range(pushes):
-                        pushed[target, column] += pushing[slot, column, lane]
+            scatter(index, base, stop, outputs, pushing, results, pushed, pushes)
 
     launch.__qualname__ = f"fused_{digest}"  # a cache file of its own, so that processes don't race
     return kernel(launch)

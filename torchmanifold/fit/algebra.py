@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 # A matrix in the last two axes, with arithmetic, `@`, `.mT`, slicing and `.sum`. It is a batched
-# tensor in `dense`, and a NumPy array of symbols in `traced`. A number is a 1 x 1 matrix.
+# tensor in `dense`, an array of symbols in `fused`, and of slots in `taped`. A number is 1 x 1.
 Matrix = Any
 
 
@@ -48,3 +48,35 @@ class Algebra(Protocol):
 
     def best_column(self, matrix: Matrix, scores: Matrix) -> Matrix:
         """The column with the highest of a row of scores."""
+
+
+class WideAlgebra(Algebra, Protocol):
+    """One that has a row of its own for each neighbour."""
+
+    def inner_products(self, rows: Matrix) -> Matrix:
+        """``rows @ rows.mT``."""
+
+
+def identity(xp: Algebra, size: int) -> Matrix:
+    row = xp.constant(tuple(float(i % (size + 1) == 0) for i in range(size * size)))
+    return row.reshape(*row.shape[:-2], size, size)
+
+
+def diagonal(matrix: Matrix) -> Matrix:
+    """As a row."""
+    return matrix.reshape(*matrix.shape[:-2], 1, -1)[..., :: matrix.shape[-1] + 1]
+
+
+def stepwise_whitener(xp: Algebra, matrix: Matrix) -> tuple[Matrix, Matrix]:
+    """:meth:`Algebra.whitener` by Cholesky's method, a column at a time."""
+    size = matrix.shape[-1]
+    units, pivots = identity(xp, size), []
+    below, inverse = 0 * units[..., :1], 0 * units[..., :1, :]  # a product needs one term
+    for j in range(size):
+        column = matrix[..., j:, j : j + 1] - below @ below[..., :1, :].mT
+        pivots.append(column[..., :1, :])
+        scale = 1 / xp.sqrt(pivots[-1])
+        row = (units[..., j : j + 1, :] - below[..., :1, :] @ inverse) * scale
+        inverse = xp.concat([inverse, row], -2)
+        below = xp.concat([below, column * scale], -1)[..., 1:, :]
+    return inverse[..., 1:, :], xp.concat(pivots, -1) / diagonal(matrix)

@@ -1,6 +1,7 @@
 """The patch formula on batched tensors: any device, dimension and degree."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -101,6 +102,9 @@ class _Batched:
     def squared_norms(self, rows: Tensor) -> Tensor:
         return squared_norms(rows)[..., None]
 
+    def inner_products(self, rows: Tensor) -> Tensor:
+        return _InnerProducts.apply(rows)
+
     def gram(self, a: Tensor, b: Tensor) -> Tensor:
         return a.mT @ b
 
@@ -129,3 +133,16 @@ class _Batched:
 
     def best_column(self, matrix: Tensor, scores: Tensor) -> Tensor:
         return matrix.take_along_dim(scores.argmax(-1, keepdim=True), -1)
+
+
+class _InnerProducts(torch.autograd.Function):
+    """``x @ x.mT``, whose gradient takes one product and not two."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        return rows @ rows.mT
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return (gradient + gradient.mT) @ ctx.saved_tensors[0]

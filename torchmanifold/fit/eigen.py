@@ -16,7 +16,7 @@ def eigh(matrices: Tensor, backend: str) -> tuple[Tensor, Tensor]:
 
         return jacobi(matrices)  # cuSOLVER is slow at these sizes, and waits for the device
     if backend == "numba" and matrices.shape[1] <= _LARGEST_IN_LANES:
-        from torchmanifold.fit.tridiagonal import tridiagonal_eigh
+        from torchmanifold._kernels.tridiagonal import tridiagonal_eigh
 
         values, vectors = tridiagonal_eigh(
             matrices if matrices.shape[1] > 16 else matrices.double()

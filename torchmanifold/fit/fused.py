@@ -1,63 +1,164 @@
-"""The patch formula as fused kernels, and the sizes at which they pay."""
+"""The patch formula on symbols, unrolled into one kernel: the fastest way for small patches."""
 
+import functools
+import hashlib
+import itertools
+from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchmanifold._fuse.program import Recipe
-from torchmanifold.fit import traced
-from torchmanifold.fit.eigen import eigh
+from torchmanifold._fuse.program import Program, Recipe, schedule
+from torchmanifold._fuse.symbols import Graph, Symbol, Value, apply, gradients
+from torchmanifold.fit.algebra import Matrix, stepwise_whitener
 from torchmanifold.fit.job import Job
-from torchmanifold.fit.monomials import coefficient_count
-from torchmanifold.fit.patch import Patch
-
-# A kernel is straight-line code, so its compile time bounds its range. These are the largest D,
-# and the most coefficients going forward and backward.
-_QUICK = 4, 20, 10
-_PATIENT = 16, 35, 15  # on a CPU, for work that repays a longer compilation
-_MUCH_WORK = 2**17  # neighbours
-_STAGED_NUMBERS = 2**23  # of eigenvectors at once
-
-
-def serves(job: Job, index: Tensor, *, backward: bool) -> bool:
-    ambient, dim, degree, wide = job.model
-    if job.backend == "torch" or wide or not job.may_fuse:
-        return False
-    patient = job.backend == "numba" and index.numel() >= _MUCH_WORK
-    widest, *most = _PATIENT if patient else _QUICK
-    return ambient <= widest and coefficient_count(dim, degree) <= most[backward]
 
 
 def forward(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
     """As :func:`dense.forward`."""
-    recipe = traced.forward(job, queries.dtype)
-    return _run(job, recipe, queries, queries.new_empty(0, len(queries)), table, index)[0]
+    return _run(job, False, queries, queries.new_empty(0, len(queries)), table, index)[0]
 
 
 def backward(
     job: Job, queries: Tensor, table: Tensor, index: Tensor, gradients: Tensor
 ) -> tuple[Tensor, Tensor]:
     """As :func:`dense.backward`."""
-    return _run(job, traced.backward(job, queries.dtype), queries, gradients.T, table, index)
+    return _run(job, True, queries, gradients.T, table, index)
 
 
-def _run(
-    job: Job, recipe: Recipe, queries: Tensor, seeds: Tensor, table: Tensor, index: Tensor
-) -> Any:
-    run, ambient = import_module(f"torchmanifold._fuse.on_{job.backend}").run, job.model.ambient
-    if ambient <= traced.UNROLLED_EIGH or job.formula is not Patch:
-        results, pushed = run(recipe, queries, seeds, table, index)
-        return results.T, pushed
-    parts, total, step = [], None, _STAGED_NUMBERS // ambient**2
-    for own, near, seed in zip(
-        queries.split(step), index.split(step), seeds.split(step, 1), strict=True
-    ):
-        matrices = run(traced.scatter(ambient, own.dtype), own, seed[:0], table, near)[0]
-        values, vectors = eigh(matrices.T.unflatten(1, (ambient, ambient)), job.backend)
-        extra = torch.cat([values.T, vectors.permute(1, 2, 0).flatten(0, 1), seed])
-        results, pushed = run(recipe, own, extra, table, near)
-        parts.append(results)
-        total = pushed if total is None else total + pushed
-    return torch.cat(parts, 1).T, total
+def _run(job: Job, backward: bool, queries: Tensor, *others: Tensor) -> Any:
+    device = import_module(f"torchmanifold._fuse.on_{job.backend}")
+    results, pushed = device.run(_recipe(job, queries.dtype, backward), queries, *others)
+    return results.T, pushed
+
+
+@functools.cache
+def _recipe(job: Job, dtype: torch.dtype, backward: bool) -> Recipe:
+    identity = backward, job.formula.__name__, job.model, job.fields, dtype, _source_digest()
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+    sizes = (job.model.ambient, job.columns) if backward else (sum(job.widths), 0)
+    return Recipe(digest, *sizes, functools.partial(_trace, job, dtype, backward))
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Of all the code that a program can depend on."""
+    package = Path(__file__).parents[1]
+    files = sorted(
+        path for part in ("fit", "_fuse", "_kernels") for path in package.glob(f"{part}/*.py")
+    )
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def _trace(job: Job, dtype: torch.dtype, backward: bool) -> Program:
+    """Going backward, the fields' gradients come as extra columns."""
+    xp = _Symbolic(dtype)
+    point = xp.inputs(job.model.ambient)
+    neighbour = [xp.graph.symbol("near", column) for column in range(job.columns)]
+    jet = job.formula(xp, job.model, *map(_row, (point, neighbour, [xp.graph.symbol("present")])))
+    outputs = [entry for field in job.fields for entry in getattr(jet, field).flat]
+
+    def if_valid(values: Sequence[Value]) -> list[Value]:
+        return [apply("select", jet.valid.item(), value, 0.0) for value in values]
+
+    if not backward:
+        return schedule(if_valid([1.0, *outputs]))
+    seeds = zip(outputs, xp.inputs(len(outputs)), strict=True)
+    pulled = if_valid(gradients(seeds, point + neighbour))
+    return schedule(pulled[: len(point)], pulled[len(point) :])
+
+
+def _row(values: Sequence[Value]) -> Matrix:
+    return np.array([values], dtype=object)
+
+
+def _each(op: str, *matrices: Matrix) -> Matrix:
+    return np.frompyfunc(functools.partial(apply, op), len(matrices), 1)(*matrices)
+
+
+class _Symbolic:
+    """The :class:`Algebra` of one point. A single row of symbols stands for every neighbour."""
+
+    whitener = stepwise_whitener
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
+        self.graph, self._columns = Graph(), itertools.count()
+
+    def inputs(self, count: int) -> list[Symbol]:
+        """The next columns of the point's own row."""
+        return [self.graph.symbol("own", next(self._columns)) for _ in range(count)]
+
+    def constant(self, row: tuple[float, ...]) -> Matrix:
+        return _row(row)
+
+    def take(self, x: Matrix, indices: tuple[int, ...], axis: int) -> Matrix:
+        return x.take(indices, axis)
+
+    def concat(self, parts: Sequence[Matrix], axis: int) -> Matrix:
+        return np.concatenate(parts, axis)
+
+    def sqrt(self, x: Matrix) -> Matrix:
+        return _each("sqrt", x)
+
+    def less(self, a: Matrix, b: Matrix) -> Matrix:
+        return _each("less", a, b)
+
+    def where(self, mask: Matrix, a: Matrix, b: Matrix) -> Matrix:
+        return _each("select", mask, a, b)
+
+    def squared_norms(self, rows: Matrix) -> Matrix:
+        return (rows * rows).sum(-1, keepdims=True)
+
+    def gram(self, a: Matrix, b: Matrix) -> Matrix:
+        return self.total(a.mT @ b)
+
+    def total(self, x: Matrix) -> Matrix:
+        return _each("sum", x)
+
+    def largest(self, x: Matrix) -> Matrix:
+        return self.detach(_each("max", x))
+
+    def detach(self, x: Matrix) -> Matrix:
+        return _each("detach", x)
+
+    def variation(self, x: Matrix) -> Matrix:
+        return _each("variation", x)
+
+    def eigh(self, matrix: Matrix) -> tuple[Matrix, Matrix]:
+        """Cyclic Jacobi, with a fixed number of sweeps since lanes cannot stop early."""
+        size = len(matrix)
+        a = self.detach(np.where(np.tri(size, dtype=bool), matrix, matrix.T))
+        vectors = np.eye(size).astype(object)
+        pairs = list(itertools.combinations(range(size), 2))
+        sweeps = 1 if size == 2 else (4 if size == 3 else 5) + (self.eps < 1e-10)
+        for p, q in pairs * sweeps:
+            # Dropping what is negligible also keeps slow subnormal numbers away.
+            coupling = apply("select", apply("less", self.eps**2, abs(a[p, q])), a[p, q], 0.0)
+            half_gap = 0.5 * (a[q, q] - a[p, p])
+            root = apply("sqrt", half_gap * half_gap + coupling * coupling) + self.eps**3
+            root = apply("select", apply("less", half_gap, 0.0), -root, root)
+            tangent = coupling / (half_gap + root)
+            cosine = 1 / apply("sqrt", 1 + tangent * tangent)
+            rotation = np.array([[cosine, tangent * cosine], [-(tangent * cosine), cosine]])
+            diagonal = a[p, p] - tangent * coupling, a[q, q] + tangent * coupling
+            vectors[:, [p, q]] = vectors[:, [p, q]] @ rotation
+            a[:, [p, q]] = a[:, [p, q]] @ rotation
+            a[[p, q], :] = a[:, [p, q]].T
+            a[p, p], a[q, q], a[p, q], a[q, p] = *diagonal, 0.0, 0.0
+        columns = np.vstack([a.diagonal(), vectors])
+        for p, q in pairs:
+            swap = self.less(columns[:1, [p]], columns[:1, [q]])
+            columns[:, [p, q]] = self.where(swap, columns[:, [q, p]], columns[:, [p, q]])
+        return self.detach(columns[:1]), self.detach(columns[1:])
+
+    def best_column(self, matrix: Matrix, scores: Matrix) -> Matrix:
+        columns = np.vstack([scores, matrix])
+        best = columns[:, :1]
+        for j in range(1, columns.shape[1]):
+            best = self.where(self.less(best[:1], scores[:, [j]]), columns[:, [j]], best)
+        return best[1:]

@@ -8,7 +8,7 @@ import math
 from functools import cached_property
 
 from torchmanifold.fit import monomials
-from torchmanifold.fit.algebra import Algebra, Matrix
+from torchmanifold.fit.algebra import Algebra, Matrix, diagonal
 from torchmanifold.fit.jet import Jet, Model
 
 # A neighbourhood must spread this many rounding steps of its coordinates along every tangent.
@@ -196,5 +196,4 @@ class Patch(Jet):
         return self._xp.where(self._xp.less(x, floor), floor, x)
 
     def _trace(self, matrix: Matrix) -> Matrix:
-        flat = matrix.reshape(*matrix.shape[:-2], 1, -1)
-        return flat[..., :: matrix.shape[-1] + 1].sum(-1, keepdims=True)
+        return diagonal(matrix).sum(-1, keepdims=True)

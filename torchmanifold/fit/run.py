@@ -1,5 +1,6 @@
 """Fit patches on the best backend for their size, with a backward pass that recomputes them."""
 
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -8,13 +9,15 @@ from torch import Tensor
 from torchmanifold._backend import resolved
 from torchmanifold._cloud import full_precision
 from torchmanifold._operators import Tensors, composite, opaque
-from torchmanifold.fit import dense, fused
 from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
+from torchmanifold.fit.monomials import coefficient_count
 from torchmanifold.fit.patch import Patch
 from torchmanifold.fit.wide import WidePatch
 
 Fit = dict[str, Tensor]
+
+_TAPED = 2**17  # numbers in a neighbourhood: beyond it, a group of them outgrows the cache
 
 
 def fit_patches(
@@ -120,11 +123,25 @@ def _evaluate(
         if seeds is None:
             return [queries.new_zeros(len(queries), sum(job.widths))]
         return [torch.zeros_like(queries), torch.zeros_like(table)]
-    path = fused if fused.serves(job, index, backward=seeds is not None) else dense
+    path = import_module(f"torchmanifold.fit.{_path(job, k, backward=seeds is not None)}")
     with full_precision(table.device):
         if seeds is None:
             return [path.forward(job, queries, table, index)]
         return list(path.backward(job, queries, table, index, seeds.T))
+
+
+def _path(job: Job, k: int, *, backward: bool) -> str:
+    ambient, dim, degree, wide = job.model
+    coefficients = coefficient_count(dim, degree)
+    # A fused kernel is straight-line code, so its compile time bounds its range.
+    small = ambient <= 4 and coefficients <= (10 if backward else 20) and not wide
+    if small and job.may_fuse and job.backend != "torch":
+        return "fused"
+    return (
+        "taped"
+        if job.backend == "numba" and k * (job.columns + coefficients) <= _TAPED
+        else "dense"
+    )
 
 
 class _Forward(torch.autograd.Function):

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchmanifold.geometry.propagation import join
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mesh:
@@ -61,6 +59,8 @@ def label_rows(rows: Tensor) -> Tensor:
 
 def oriented(simplices: Tensor, vertices: Tensor) -> Tensor:
     """Ascending ``simplices``, some with two vertices swapped so that neighbours agree."""
+    from torchmanifold.geometry.propagation import join  # Numba takes a moment to load
+
     count, corners = simplices.shape
     labels, order = label_rows(faces_of(simplices, corners - 1)).sort(stable=True)
     twins = (labels[1:] == labels[:-1]).nonzero()[:, 0]

@@ -25,11 +25,11 @@ _MOST_SWEEPS = 30  # for one eigenvalue; two or three are usual
 
 
 def tridiagonal_eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """Descending eigenvalues and their eigenvectors, for finite ``(n, s, s)`` matrices."""
-    source = matrices.contiguous().numpy()
-    values, vectors = np.empty(source.shape[:2], source.dtype), np.empty_like(source)
+    """Descending eigenvalues and their eigenvectors, for ``(n, s, s)`` matrices."""
+    source = matrices.flatten(1).contiguous().numpy()
+    values, vectors = np.empty(matrices.shape[:2], source.dtype), np.empty_like(source)
     run_all(lambda span: _decompose(source, values, vectors, *span), spans(len(source), WIDTH))
-    return torch.from_numpy(values), torch.from_numpy(vectors).mT
+    return torch.from_numpy(values), torch.from_numpy(vectors).view(matrices.shape).mT
 
 
 @helper
@@ -131,33 +131,61 @@ def _block_end(size: int, beside: ndarray, low: int) -> Lanes:
     return end
 
 
+@helper
+def _normalise(a: ndarray, size: int) -> Lanes:
+    """Scale the lower triangle to at most 1, and return the scale. What is not finite becomes 0."""
+    largest = full_like(a, np.finfo(a.dtype).tiny)
+    for i in range(size):
+        for entry in range(i * size, i * size + i + 1):
+            value = where(absolute(load(a, entry)) < np.inf, load(a, entry), 0)
+            store(a, entry, value)
+            largest = max(absolute(value), largest)
+    for i in range(size):
+        for entry in range(i * size, i * size + i + 1):
+            store(a, entry, load(a, entry) / largest)
+    return largest
+
+
+@kernel
+def eigh_in_lanes(a: ndarray, values: ndarray, vectors: ndarray) -> None:
+    """Descending ``values``, and ``vectors`` one after another. It overwrites the flat matrix."""
+    size = len(values)
+    diagonal, beside = np.empty_like(values), np.empty_like(values)
+    scale, found = _normalise(a, size), np.empty((2, WIDTH), a.dtype)
+    _reduce(a, size, diagonal, beside, values)
+    _accumulate(a, size)
+    for low in range(size - 1):
+        for _ in range(_MOST_SWEEPS):
+            end = _block_end(size, beside, low)
+            if not any_of(low < end):
+                break
+            _sweep(a, size, diagonal, beside, low, end)
+    for i in range(size):
+        own, rank = load(diagonal, i), full_like(a, 0)
+        for j in range(size):
+            ahead = own <= load(diagonal, j) if j < i else own < load(diagonal, j)
+            rank = where(ahead, rank + 1, rank)
+        store(found, 0, rank)
+        store(found, 1, own * scale)
+        for lane in range(WIDTH):
+            place = int(found[0, lane])
+            values[place, lane] = found[1, lane]
+            for j in range(size):
+                vectors[np.uint64(place * size + j), lane] = a[np.uint64(i * size + j), lane]
+
+
 @kernel
 def _decompose(source: ndarray, values: ndarray, vectors: ndarray, start: int, stop: int) -> None:
-    size, dtype = source.shape[1], source.dtype
-    a, scales = np.empty((size * size, WIDTH), dtype), np.empty(WIDTH, dtype)
-    diagonal, beside = np.empty((size, WIDTH), dtype), np.empty((size, WIDTH), dtype)
-    work = np.zeros((size, WIDTH), dtype)
+    size, entries = values.shape[1], source.shape[1]
+    a, axes = np.empty((entries, WIDTH), source.dtype), np.empty((entries, WIDTH), source.dtype)
+    spectrum = np.empty((size, WIDTH), source.dtype)
     for base in range(start, stop, WIDTH):
         for lane in range(WIDTH):
-            matrix = source[min(base + lane, stop - 1)]
-            largest = np.finfo(dtype).tiny
-            for i in range(size):
-                for j in range(i + 1):
-                    largest = max(largest, abs(matrix[i, j]))
-            scales[lane] = largest
-            for i in range(size):
-                for j in range(i + 1):
-                    a[i * size + j, lane] = matrix[i, j] / largest
-        _reduce(a, size, diagonal, beside, work)
-        _accumulate(a, size)
-        for low in range(size - 1):
-            for _ in range(_MOST_SWEEPS):
-                end = _block_end(size, beside, low)
-                if not any_of(low < end):
-                    break
-                _sweep(a, size, diagonal, beside, low, end)
+            for entry in range(entries):
+                a[entry, lane] = source[min(base + lane, stop - 1), entry]
+        eigh_in_lanes(a, spectrum, axes)
         for lane in range(min(WIDTH, stop - base)):
-            for place, i in enumerate(np.argsort(-diagonal[:, lane])):
-                values[base + lane, place] = diagonal[i, lane] * scales[lane]
-                for j in range(size):
-                    vectors[base + lane, place, j] = a[i * size + j, lane]
+            for place in range(size):
+                values[base + lane, place] = spectrum[place, lane]
+            for entry in range(entries):
+                vectors[base + lane, entry] = axes[entry, lane]
