@@ -45,4 +45,10 @@ def curvatures(points: Tensor, k: int | None = K, batch: Tensor | None = None) -
 
 
 def with_backward(function: Callable[[Tensor], Tensor], points: Tensor) -> Callable[[], None]:
-    return lambda: function(points.detach().requires_grad_()).square().sum().backward()
+    """With the gradient of half the result's square."""
+
+    def call() -> None:
+        result = function(points.detach().requires_grad_())
+        result.backward(result.detach())
+
+    return call

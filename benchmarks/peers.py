@@ -62,7 +62,7 @@ def sconce_ridge(points: Tensor, bandwidth: float) -> np.ndarray:
 def gudhi_complex(points: Tensor, perturbation: float) -> object:
     import gudhi
 
-    mesh = gudhi.TangentialComplex(intrisic_dim=2, points=points.double().tolist())
+    mesh = gudhi.TangentialComplex(intrinsic_dim=2, points=points.double().tolist())
     mesh.compute_tangential_complex()
     mesh.fix_inconsistencies_using_perturbation(perturbation, 60)
     return mesh

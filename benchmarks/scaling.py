@@ -48,8 +48,8 @@ QUICK: dict[str, Work] = {
     "`ReachLoss`, backward": trained(tm.nn.ReachLoss(2)),
 }
 SLOWER: dict[str, Work] = {
-    "`tangent_loss`, backward": trained(lambda x: tm.tangent_loss(torch.sin, x, 2)),
-    "`tangent_steps`, backward": trained(tm.tangent_steps, 2),
+    "`tangent_loss`, backward": trained(lambda x: tm.tangent_loss(lambda y: y * x[0], x, 2)),
+    "`tangent_steps`": plain(tm.tangent_steps, 2, generator=torch.Generator()),
     "`smoothness_loss`, backward": trained(lambda x: tm.smoothness_loss(x[:, :1], x, 2)),
     "`curvature_laplacian`": plain(tm.curvature_laplacian, 2),
     "`TangentField`, backward": lambda x: with_backward(tm.nn.TangentField(x, 2), x),

@@ -27,6 +27,34 @@ def test_data_loader_workers(start):
     python(SCRIPTS / "data_loader.py", start)
 
 
+def test_a_forked_child_does_not_wait_for_its_parent_s_threads():
+    code = """
+import os, signal, torch
+torch.set_num_threads(2)
+points = torch.rand(10**6, 2).sin()[:3000]
+if not os.fork():
+    signal.alarm(100)
+    import torchmanifold as tm
+    os._exit(int(tm.knn(points, 5).distances[:, 0].any()))
+assert os.wait()[1] == 0
+"""
+    python("-c", code)
+
+
+def test_an_error_on_any_thread_reaches_the_caller():
+    code = """
+import pytest, torch
+from torchmanifold._kernels.threads import run_all
+torch.set_num_threads(3)
+done = []
+run_all(done.append, range(100))
+assert sorted(done) == list(range(100))
+with pytest.raises(ZeroDivisionError):
+    run_all(lambda task: 1 / (task - 50), range(100))
+"""
+    python("-c", code)
+
+
 def test_a_second_process_compiles_nothing(tmp_path):
     code = (
         "import torch, torchmanifold as tm;"

@@ -206,6 +206,7 @@ def test_meshes_and_ridges_answer_or_refuse(seed):
 
 def test_every_kernel_gives_the_same_from_several_threads():
     def everything(seed):
+        torch.set_num_threads(2)
         points = tm.datasets.torus(6000, seed=seed).with_gaussian_noise(0.005).points
         wide = tm.datasets.sphere(1000, seed=seed).lift(40).points
         tm.soft_reach(points.requires_grad_(), 2).backward()
@@ -217,6 +218,9 @@ def test_every_kernel_gives_the_same_from_several_threads():
             tm.triangulate(points, 2).simplices,
         ]
 
-    expected = [everything(seed) for seed in range(4)]
-    with ThreadPoolExecutor(4) as pool:
-        assert_close(list(pool.map(everything, range(4))), expected)
+    before = torch.get_num_threads()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(4) as four:
+        expected = list(one.map(everything, range(4)))
+        found = list(four.map(everything, range(4)))
+    torch.set_num_threads(before)
+    assert_close(found, expected)

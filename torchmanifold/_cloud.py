@@ -40,7 +40,9 @@ class Cloud:
 
     def caller_index(self, rows: Tensor) -> Tensor:
         """Rows of the table as indices along the caller's N axis. -1 stays -1."""
-        return torch.where(rows < 0, -1, rows % max(self.row_shape[-1], 1))
+        return (
+            rows if len(self.row_shape) == 1 else rows.where(rows < 0, rows % max(self.longest, 1))
+        )
 
 
 def pack(

@@ -4,10 +4,12 @@ Numba's own ``parallel=True`` kills forked DataLoader workers, so kernels releas
 """
 
 import contextlib
+import ctypes
 import functools
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -18,6 +20,7 @@ Task = TypeVar("Task")
 
 _UNROLLED = 8
 _TASKS_PER_THREAD = 8
+_FORKED_WITHOUT_EXEC = 0x40  # a flag of Linux processes
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -39,25 +42,23 @@ def extent(size: int) -> Any:
 
 
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
-    """Call ``work`` on each task, from this thread and the pool's."""
-    pending = list(tasks)
-    queue = iter(pending)
+    """Call ``work`` on each task, from this thread and others."""
+    pending, errors = list(tasks), []
+    queue, threads = iter(pending), torch.get_num_threads()
 
     def drain() -> None:
         try:
             for task in queue:
                 work(task)
-        finally:
-            pending.clear()  # after an error or Ctrl-C, the other threads stop too
+        except BaseException as error:  # Ctrl-C too, which would not get through OpenMP
+            pending.clear()
+            errors.append(error)
 
-    threads = torch.get_num_threads()
-    helpers = [_pool(threads).submit(drain) for _ in range(min(threads, len(pending)) - 1)]
-    try:
-        drain()
-    finally:
-        for future in helpers:
-            if not future.cancel():
-                future.result()
+    if min(threads, len(pending)) > 1:
+        _team(os.getpid(), threads)(drain)
+    drain()
+    if errors:
+        raise errors[0]
 
 
 def spans(size: int, grain: int, pieces: int | None = None) -> list[tuple[int, int]]:
@@ -68,9 +69,26 @@ def spans(size: int, grain: int, pieces: int | None = None) -> list[tuple[int, i
 
 
 @functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="torchmanifold")
+def _team(process: int, size: int) -> Callable[[Callable[[], None]], None]:
+    """Runs a function on ``size`` threads at once.
+
+    torch's own threads spin for a while after each operation, and would keep others from the cores.
+    So they do the work where we can reach them. They do not survive a fork.
+    """
+    with contextlib.suppress(OSError, AttributeError):  # not Linux, or a build without OpenMP
+        if not _is_forked():
+            parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+            return lambda function: parallel(ctypes.CFUNCTYPE(None)(function), None, size, 0)
+    pool = ThreadPoolExecutor(size - 1, thread_name_prefix="torchmanifold")
+
+    def on_pool(function: Callable[[], None]) -> None:
+        helpers = [pool.submit(function) for _ in range(size - 1)]
+        function()
+        wait([future for future in helpers if not future.cancel()])
+
+    return on_pool
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+def _is_forked() -> bool:
+    flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)

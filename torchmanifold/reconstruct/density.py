@@ -97,12 +97,18 @@ class Density:
         if ambient > _NARROW or squared_norms(queries).max() > 400:  # products would cancel
             queries, nodes = queries.double(), nodes.double()
         masses = self.masses[index].to(nodes.dtype)
-        kernel = matmul(queries, nodes.mT).sub_(squared_norms(nodes)[:, None] / 2)
-        kernel = kernel.sub_(squared_norms(queries)[..., None] / 2).clamp_min_(-40).exp_()
-        columns = [torch.ones_like(nodes[..., :1]), nodes]
+        # The kernel's exponent, -|query - node|^2 / 2, as one product.
+        own, other = (-squared_norms(x)[..., None] / 2 for x in (queries, nodes))
+        ones = torch.ones_like(other)
+        kernel = matmul(
+            torch.cat([queries, own, torch.ones_like(own)], 2),
+            torch.cat([nodes, ones, other], 2).mT,
+        )
+        kernel = kernel.clamp_min_(-40).exp_()
+        columns = [ones, nodes]
         if ambient <= _NARROW:
             columns.append((nodes[..., None] * nodes[:, :, None]).flatten(2))
-        sums = matmul(kernel, torch.cat(columns, 2) * masses[..., :1])
+        sums = _sums(kernel, torch.cat(columns, 2) * masses[..., :1])
         mass = sums[..., 0]
         means = sums[..., 1 : 1 + ambient] / mass[..., None]
         if ambient <= _NARROW:
@@ -111,7 +117,7 @@ class Density:
         else:
             weights = kernel * masses[:, None, :, 0] / mass[..., None]
             variances, axes = self._leading_axes(nodes, weights, means, rank, guess)
-        support = mass.square() / matmul(kernel.square_(), masses[..., 1:])[..., 0]
+        support = mass.square() / _sums(kernel.square_(), masses[..., 1:])[..., 0]
         found = mass, support, means - queries, variances[..., :rank], axes[..., :rank]
         return Moments._make(part.to(origin.dtype) for part in found)
 
@@ -136,3 +142,8 @@ class Density:
     def _eigh(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
         values, vectors = eigh(matrices.flatten(0, 1), self.nodes.backend)
         return values.view(matrices.shape[:-1]), vectors.reshape(matrices.shape)
+
+
+def _sums(kernel: Tensor, columns: Tensor) -> Tensor:
+    """``kernel @ columns``, the way round that is several times as fast for few columns."""
+    return matmul(columns.mT.contiguous(), kernel.mT).mT

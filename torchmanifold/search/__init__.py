@@ -1,7 +1,6 @@
 """Which points matter: neighbours, reach partners and farthest points, chosen without gradient."""
 
 from torchmanifold.search.dispatch import (
-    Arranged,
     arrange,
     farthest,
     nearest,
@@ -25,7 +24,7 @@ from torchmanifold.search.neighbours import (
     pack_pair,
 )
 from torchmanifold.search.pairs import PairTest, lower_bound, pair_curvature, split_chords
-from torchmanifold.search.sites import Sites
+from torchmanifold.search.sites import Arranged, Sites
 from torchmanifold.search.thinning import farthest_points, thin
 
 __all__ = [

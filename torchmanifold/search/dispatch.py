@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,16 +13,10 @@ from torchmanifold._math import chunks, squared_norms
 from torchmanifold._operators import Tensors, composite, opaque
 from torchmanifold.search import tiles
 from torchmanifold.search.pairs import PairTest
-from torchmanifold.search.sites import Layout, Sites
+from torchmanifold.search.sites import Arranged, Layout, Sites
 
 _TREES = {"numba": "torchmanifold.search.cpu", "triton": "torchmanifold.search.cuda"}
 _EXACT_UP_TO = 4096  # in smaller clouds, the exact partner costs no more than a nearly best one
-
-
-class Arranged(NamedTuple):
-    sites: Sites
-    rows: Tensor  # a row that each site came from
-    of_row: Tensor  # the site of each row
 
 
 def arrange(cloud: Cloud, *, merge: bool = True) -> Arranged:
@@ -42,6 +36,12 @@ def nearest(sites: Sites, k: int, queries: Sites | None = None) -> Tensor:
     if queries is None or queries is sites:
         return _nearest(*_parts(sites), None, None, k)
     return _nearest(*_parts(sites), queries.points.detach(), queries.ids, k)
+
+
+def ranked(searched: Arranged, asking: Arranged, index: Tensor) -> tuple[Tensor, Tensor]:
+    """What :func:`nearest` found, as ascending distances and rows, for each asking row."""
+    on_tree = resolved(searched.sites.backend, index.device) == "numba"
+    return (import_module(_TREES["numba"]) if on_tree else tiles).ranked(searched, asking, index)
 
 
 @torch.no_grad()

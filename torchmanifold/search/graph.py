@@ -7,9 +7,9 @@ from torch import Tensor
 
 from torchmanifold._cloud import Array, as_tensor, is_free_to_read
 from torchmanifold._math import squared_norms
-from torchmanifold.search.dispatch import Arranged, within
+from torchmanifold.search.dispatch import within
 from torchmanifold.search.neighbours import MAX_K
-from torchmanifold.search.sites import Sites
+from torchmanifold.search.sites import Arranged, Sites
 
 # Every query once: its position, and its row of neighbours among others of a similar size.
 Groups = Iterator[tuple[Tensor, Tensor]]

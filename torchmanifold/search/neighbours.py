@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmanifold._cloud import Array, Cloud, as_integer, full_precision, pack
 from torchmanifold._math import chunks, safe_divide, safe_sqrt
-from torchmanifold.search.dispatch import arrange, nearest
+from torchmanifold.search.dispatch import arrange, nearest, ranked
 
 MAX_K = 2**16
 
@@ -67,11 +67,9 @@ def knn(
         if not len(cloud.points):
             distances = asked.points.new_full(index.shape, torch.inf)
             return Neighbours(asked.per_row(distances), asked.per_row(index.long()))
-        distances = _Distances.apply(asking.sites.points, searched.sites.points, index)
-        distances, ranks = distances.sort(dim=1, stable=True)
-        index = index.gather(1, ranks)
-        rows = torch.where(index < 0, -1, cloud.caller_index(searched.rows)[index])
-        return Neighbours(*(asked.per_row(part[asking.of_row]) for part in (distances, rows)))
+        distances, rows = ranked(searched, asking, index)
+        distances = _Distances.apply(asked.points, cloud.points, rows, distances)
+        return Neighbours(asked.per_row(distances), asked.per_row(cloud.caller_index(rows)))
 
 
 def check_k(k: int) -> int:
@@ -132,27 +130,25 @@ def check_range(cloud: Cloud) -> None:
 
 
 class _Distances(torch.autograd.Function):
-    """Distances to indexed points, in chunks, so that no ``(M, k, D)`` tensor is kept."""
+    """The gradient of known distances, in chunks, so that no ``(M, k, D)`` tensor is kept."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(*inputs)
-        queries, points, index = inputs
-        distances = queries.new_empty(index.shape)
-        for rows in chunks(index, index.shape[1] * points.shape[1]):
-            distances[rows] = (points[index[rows]] - queries[rows, None]).norm(dim=2)
-        return distances.masked_fill_(index < 0, torch.inf)
+        *given, distances = inputs
+        ctx.save_for_backward(*given)
+        ctx.mark_dirty(distances)
+        return distances
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
         queries, points, index = ctx.saved_tensors
         to_queries, to_points = torch.zeros_like(queries), torch.zeros_like(points)
         for rows in chunks(index, index.shape[1] * points.shape[1]):
             near = index[rows].clamp_min(0)
-            offsets = points[near] - queries[rows, None]
+            offsets = (points[near] - queries[rows, None]).where(index[rows, :, None] >= 0, 0)
             lengths = safe_sqrt(offsets.square().sum(2))
             scale = safe_divide(gradients[0][rows].where(index[rows] >= 0, 0), lengths)
             pull = offsets * scale[..., None]
             to_queries[rows] = -pull.sum(1)
             to_points.index_add_(0, near.flatten(), pull.flatten(0, 1))
-        return to_queries, to_points, None
+        return to_queries, to_points, None, None

@@ -51,6 +51,12 @@ class Sites:
         return replace(self, points=self.points[chosen], ids=self.ids[chosen], bounds=bounds)
 
 
+class Arranged(NamedTuple):
+    sites: Sites
+    rows: Tensor  # a row that each site came from
+    of_row: Tensor  # the site of each row
+
+
 def compact(points: Tensor, ids: Tensor, count: int, order: Tensor, merge: bool) -> Layout:
     """Finish a layout from an ``order`` that groups rows by id and puts copies side by side."""
     slots = len(points)

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from torchmanifold._cloud import Array, as_integer, check_amount, pack
-from torchmanifold.search.dispatch import Arranged, arrange, farthest
+from torchmanifold.search.dispatch import arrange, farthest
 from torchmanifold.search.neighbours import check_range
+from torchmanifold.search.sites import Arranged
 
 
 @torch.no_grad()

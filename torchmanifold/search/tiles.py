@@ -1,4 +1,4 @@
-"""Search in plain torch, tile by tile: the reference, and the fast path for large D."""
+"""Search in plain torch, tile by tile: the reference, and the path for large D on a GPU."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmanifold._math import chunks, product_dtype, squared_norms
 from torchmanifold.search.pairs import PairTest, pair_curvature, split_chords
-from torchmanifold.search.sites import Layout, Sites, compact
+from torchmanifold.search.sites import Arranged, Layout, Sites, compact
 
 _SPARE = 8  # candidates beyond k that exact differences get to decide among
 _NARROW = 8  # up to this D, explicit chords cost no more than matrix products
@@ -62,6 +62,14 @@ def nearest(sites: Sites, queries: Sites, k: int) -> Tensor:
             distances < torch.inf, candidates + columns.start, -1
         )
     return found
+
+
+def ranked(searched: Arranged, asking: Arranged, index: Tensor) -> tuple[Tensor, Tensor]:
+    queries, points = (part.sites.points.detach() for part in (asking, searched))
+    distances = _distances(queries, points, index.clamp_min(0)).masked_fill_(index < 0, torch.inf)
+    distances, ranks = distances.sort(dim=1, stable=True)
+    rows = searched.rows[index].where(index >= 0, -1).gather(1, ranks)
+    return distances[asking.of_row], rows[asking.of_row]
 
 
 def partners(sites: Sites, test: PairTest, asking: Tensor, openings: Tensor | None) -> Tensor:
@@ -141,7 +149,9 @@ def _tiles(
 def _distances(queries: Tensor, points: Tensor, candidates: Tensor) -> Tensor:
     distances = points.new_empty(candidates.shape)
     for rows in chunks(candidates, candidates.shape[1] * points.shape[1]):
-        near = points.index_select(0, candidates[rows].flatten()).view(*candidates[rows].shape, -1)
+        near = points.index_select(0, candidates[rows].flatten()).unflatten(
+            0, candidates[rows].shape
+        )
         distances[rows] = squared_norms(near.sub_(queries[rows, None])).sqrt()
     return distances
 

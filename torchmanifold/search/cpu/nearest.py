@@ -13,12 +13,10 @@ from torch import Tensor
 
 from torchmanifold._kernels.lanes import WIDTH, Lanes, any_of, full_like, load, store, where
 from torchmanifold._kernels.threads import extent, helper, kernel, run_all, spans
-from torchmanifold.search import tiles
 from torchmanifold.search.cpu import tree
 from torchmanifold.search.sites import Sites
 
-_ALWAYS_TREE = 48  # up to this D the walk beats matrix products even if it prunes nothing
-_PILOTS = 4
+_FEW_AXES = 8  # beyond them, testing a small box costs more than measuring its sites
 _SPARSE = 48  # sites for each query: the lanes of a group then lie far apart
 
 
@@ -30,15 +28,10 @@ def nearest(sites: Sites, queries: Sites, k: int) -> Tensor:
     asked = queries.points.detach().numpy(), queries.ids.numpy(), queries is sites
     sparse = _SPARSE * rows < len(points)
 
-    def search(span: tuple[int, int]) -> int:
-        return _search(axes, points, bounds, boxes, *asked, sparse, found, *span)
-
-    if len(axes) > _ALWAYS_TREE and rows > WIDTH * _PILOTS:
-        starts = [start for start, _ in spans(rows - WIDTH, WIDTH, _PILOTS)]
-        visited = sum(search((start, start + WIDTH)) for start in starts)
-        if visited > np.diff(bounds)[asked[1][starts]].sum() / 3:
-            return tiles.nearest(sites, queries, k)
-    run_all(search, spans(rows, WIDTH * max(1, 768 // k)))
+    run_all(
+        lambda span: _search(axes, points, bounds, boxes, *asked, sparse, found, *span),
+        spans(rows, WIDTH * max(1, 768 // k // (1 + len(axes) // _FEW_AXES))),
+    )
     return torch.from_numpy(found)
 
 
@@ -164,11 +157,11 @@ def _search(
     found: ndarray,
     start: int,
     stop: int,
-) -> int:
-    """Returns how many sites the groups measured their distance to."""
-    k, live, visited = found.shape[1], bounds[-1], 0
+) -> None:
+    k, live = found.shape[1], bounds[-1]
     loose = k + k // 4 + 2
-    room = min(2 * WIDTH * loose, live) + 4 * tree.LEAF
+    run = tree.LEAF if len(axes) <= _FEW_AXES else 8 * tree.LEAF
+    room, ahead = min(2 * WIDTH * loose, live) + 4 * run, np.empty((run, WIDTH), points.dtype)
     squared, candidates = np.empty((room, WIDTH), points.dtype), np.empty(room, np.int32)
     group, ranges = np.empty((len(axes), WIDTH), points.dtype), np.empty((2, WIDTH), np.int32)
     marks, seeds = np.empty((room // 64 + 1, WIDTH), np.int64), np.empty((1, WIDTH), points.dtype)
@@ -186,12 +179,16 @@ def _search(
             low, high = tree.sites_under(boxes, node)
             near = tree.squared_gap(axes, boxes, node, group) < bound
             if any_of(near & (first < high) & (low < last)):
-                if high - low > tree.LEAF:
+                if high - low > run:
                     node, trail = tree.descend(axes, boxes, node, trail, group)
                     continue
-                visited += tree.LEAF
+                if len(axes) > _FEW_AXES:
+                    tree.squared_distances(axes, points, low, high - low, group, ahead)
                 for site in range(low, min(high, live)):
-                    distance = tree.squared_distance(axes, points, site, group)
+                    if len(axes) > _FEW_AXES:
+                        distance = load(ahead, site - low)
+                    else:
+                        distance = tree.squared_distance(axes, points, site, group)
                     distance = where((first <= site) & (site < last), distance, np.inf)
                     store(squared, listed, distance)
                     candidates[np.uint64(listed)] = site
@@ -208,4 +205,3 @@ def _search(
         _mark(squared, listed, bound, ties, marks)
         for lane in range(min(WIDTH, stop - base)):
             _collect(marks, lane, candidates, listed, found[base + lane])
-    return visited

@@ -8,7 +8,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numpy import ndarray
 
-from torchmanifold._kernels.lanes import WIDTH, Lanes, full_like, load
+from torchmanifold._kernels.lanes import WIDTH, Lanes, full_like, load, store
 from torchmanifold._kernels.threads import helper, kernel
 
 LEAF = 16
@@ -77,6 +77,32 @@ def squared_distance(axes: tuple, points: ndarray, site: int, queries: ndarray) 
         offset = points[np.uint64(site), axis] - load(queries, axis)
         total = total + offset * offset
     return total
+
+
+@helper
+def _with_axis(totals: tuple, points: ndarray, site: int, axis: int, x: Lanes) -> tuple:
+    last = len(points) - 1
+    a = points[np.uint64(min(site, last)), axis] - x
+    b = points[np.uint64(min(site + 1, last)), axis] - x
+    c = points[np.uint64(min(site + 2, last)), axis] - x
+    d = points[np.uint64(min(site + 3, last)), axis] - x
+    return totals[0] + a * a, totals[1] + b * b, totals[2] + c * c, totals[3] + d * d
+
+
+@helper
+def squared_distances(
+    axes: tuple, points: ndarray, first: int, count: int, queries: ndarray, found: ndarray
+) -> None:
+    """The same for a run of sites, eight at a time so that no sum waits for its last term."""
+    zero = full_like(points, 0)
+    for row in range(0, count, 8):
+        some = others = (zero, zero, zero, zero)
+        for axis in range(len(axes)):
+            some = _with_axis(some, points, first + row, axis, load(queries, axis))
+            others = _with_axis(others, points, first + row + 4, axis, load(queries, axis))
+        for place in range(4):
+            store(found, row + place, some[place])
+            store(found, row + 4 + place, others[place])
 
 
 @helper
