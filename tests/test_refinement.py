@@ -152,6 +152,14 @@ def test_padding_and_copies_leave_the_loss_finite():
         field(points[0])
 
 
+def test_a_checkpoint_brings_its_own_clouds():
+    points = ds.torus(600).points
+    field = tm.nn.TangentField(points, 2, batch=torch.arange(600) % 3)
+    other = tm.nn.TangentField(points, 2)
+    other.load_state_dict(field.state_dict())
+    assert other() == field()
+
+
 @pytest.mark.parametrize("assign", [False, True])
 def test_the_field_survives_a_checkpoint(assign):
     field = tm.nn.TangentField(ds.torus(300).points, 2)

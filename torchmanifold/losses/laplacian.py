@@ -69,11 +69,19 @@ def curvature_laplacian(
         (torch.Size([500, 500]), True)
     """
     patches, (index, weights) = _weighted_graph(points, dim, neighbours, strength, neighbourhoods)
-    places = torch.cat([index, index.flip(0), index.flatten().expand(2, -1)], 1)
-    entries, count = torch.cat([-weights, -weights, weights, weights]), len(patches.cloud.points)
+    count, ends = len(patches.cloud.points), index.flatten()
+    degrees = weights.new_zeros(count).index_add(0, ends, weights.repeat(2))
+    diagonal = torch.arange(count, device=ends.device) * (count + 1)
+    # Three times as fast as `coalesce`.
+    keys = torch.cat([ends * count + index.flip(0).flatten(), diagonal])
+    keys, slots = keys.unique(return_inverse=True)
+    entries = weights.new_zeros(len(keys)).index_add(
+        0, slots, torch.cat([-weights, -weights, degrees])
+    )
+    places = torch.stack([keys // count, keys % count])
     return torch.sparse_coo_tensor(
-        places, entries, (count, count), check_invariants=False
-    ).coalesce()
+        places, entries, (count, count), is_coalesced=True, check_invariants=False
+    )
 
 
 def smoothness_loss(
@@ -121,24 +129,28 @@ def _weighted_graph(
     index = (
         _nearest_edges(patches, neighbours) if given is None else check_edges(given, table, table)
     )
-    near, own = patches.arranged.of_row[index].unbind()
-    ids = sites.ids[own]
-    real = (index[0] != index[1]) & (sites.ids[near] == ids) & (ids < sites.count)
 
-    chords = (sites.points[near] - sites.points[own]).where(real[:, None], 0)
+    def at(end: int, values: Tensor) -> Tensor:
+        """By rows, in whose order the centres usually come."""
+        return patches.by_row(values).index_select(0, index[end])
+
+    ids = at(1, sites.ids)
+    real = (index[0] != index[1]) & (at(0, sites.ids) == ids) & (ids < sites.count)
+    chords = (at(0, sites.points) - at(1, sites.points)).where(real[:, None], 0)
+    own = patches.arranged.of_row[index[1]]
     squared = chords.square().sum(1)
     # Each centre's own mean keeps the weights alike where the density varies.
     sums, counts = (
         torch.zeros_like(table[:, 0]).index_add(0, own, x) for x in (squared, real.to(table.dtype))
     )
-    gaussian = (-safe_divide(squared, 2 * safe_divide(sums, counts)[own])).exp()
+    gaussian = (-safe_divide(squared, 2 * at(1, safe_divide(sums, counts)))).exp()
 
     logs = fit["radius"].where(fit["valid"], 1).log()
     typical = segments.spread(sites, segments.mean(sites, logs, fit["valid"]).exp())
     rows = (fit["form"] * typical[:, None, None, None]).flatten(2)
     bending = matmul(rows, rows.mT)  # the squared shape operator
-    along = (fit["frames"][own] * chords[..., None]).sum(1)
-    turn2 = (bending[own] * along[:, :, None] * along[:, None]).sum((1, 2))
+    along = (at(1, fit["frames"]) * chords[..., None]).sum(1)
+    turn2 = (at(1, bending) * along[:, :, None] * along[:, None]).sum((1, 2))
     damping = (-strength * safe_sqrt(safe_divide(turn2, along.square().sum(1)))).exp()
     return patches, Edges(index, (gaussian * damping.clamp_min(_FLOOR)).where(real, 0))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchmanifold._cloud import Array, Cloud, as_real, check_amount, full_precision, pack
-from torchmanifold._math import safe_divide
+from torchmanifold._math import chunks, safe_divide
 from torchmanifold.geometry import fixed_geometry
 from torchmanifold.geometry.checks import check_dim, fixed_scale
 from torchmanifold.geometry.refine import Objective, Solution
@@ -106,13 +106,26 @@ class TangentField(nn.Module):
         sites, rows, of_row = arrange(cloud)
         index = nearest(sites, self.k)[of_row]
         frames = self.frames.flatten(0, -3).double()
-        objective = Objective(
-            sites.points[of_row], sites.points[index], index >= 0, self.degree, robust=False
-        )
+        wholes = [sites.points[of_row], sites.points[index], index >= 0, frames]
+        if self.smoothness:
+            wholes.append(frames[rows[index]])
+        step = chunks(index, 4 * self.k * cloud.ambient)[0].stop
+        parts = zip(*(whole.split(step) for whole in wholes), strict=True)
+        return torch.cat([self._part(*part) for part in parts])
+
+    def _part(
+        self,
+        own: Tensor,
+        near: Tensor,
+        present: Tensor,
+        frames: Tensor,
+        others: Tensor | None = None,
+    ) -> Tensor:
+        objective = Objective(own, near, present, self.degree, robust=False)
         coefficients = objective.eliminate(frames, objective.weights)
         losses = objective(Solution(frames, coefficients, frames.new_zeros(())))
-        if self.smoothness:
-            cosines = frames[:, None].mT @ frames[rows[index]]
+        if others is not None:
+            cosines = frames[:, None].mT @ others
             sines2 = self.dim - cosines.square().sum((2, 3))
             losses = losses + self.smoothness * (objective.weights * sines2).sum(1)
         return losses
@@ -123,5 +136,6 @@ class TangentField(nn.Module):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
+        self._count = int(self.clouds.max()) + 1 if len(self.clouds) else 0
         if not isinstance(self.frames, geoopt.ManifoldParameter):  # `assign=True` drops it
             self._hold(self.frames)

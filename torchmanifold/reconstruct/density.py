@@ -1,5 +1,6 @@
 """A Gaussian kernel density, and the moments of the samples under its kernel at any point."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -94,21 +95,20 @@ class Density:
         queries, nodes = (
             (x - origin) / self.bandwidth for x in (queries, self.nodes.points[index])
         )
-        if ambient > _NARROW or squared_norms(queries).max() > 400:  # products would cancel
-            queries, nodes = queries.double(), nodes.double()
+        # Lengths are now small, so float32 resolves the tolerance unless products would cancel.
+        far = ambient > _NARROW or squared_norms(queries).max() > 400
+        queries, nodes = (x.double() if far else x.float() for x in (queries, nodes))
         masses = self.masses[index].to(nodes.dtype)
-        # The kernel's exponent, -|query - node|^2 / 2, as one product.
+        # The exponent is one product. Its base is 2, since `exp2` is the faster by far.
         own, other = (-squared_norms(x)[..., None] / 2 for x in (queries, nodes))
         ones = torch.ones_like(other)
-        kernel = matmul(
-            torch.cat([queries, own, torch.ones_like(own)], 2),
-            torch.cat([nodes, ones, other], 2).mT,
-        )
-        kernel = kernel.clamp_min_(-40).exp_()
+        left = torch.cat([queries, own, torch.ones_like(own)], 2) / math.log(2)
+        kernel = matmul(left, torch.cat([nodes, ones, other], 2).mT).clamp_min_(-58).exp2_()
         columns = [ones, nodes]
         if ambient <= _NARROW:
             columns.append((nodes[..., None] * nodes[:, :, None]).flatten(2))
         sums = _sums(kernel, torch.cat(columns, 2) * masses[..., :1])
+        sums = sums.to(torch.promote_types(sums.dtype, origin.dtype))
         mass = sums[..., 0]
         means = sums[..., 1 : 1 + ambient] / mass[..., None]
         if ambient <= _NARROW:
