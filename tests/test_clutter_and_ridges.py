@@ -126,3 +126,12 @@ def test_ridge_mistakes_are_named(options, cause):
 def test_starts_in_empty_space_give_no_ridge():
     for starts in (torch.full((3, 2), 50.0), torch.empty(0, 2)):
         assert not len(tm.density_ridge(sphere(500, 1).points, 1, starts=starts).points)
+
+
+@pytest.mark.parametrize("distance", [-1e12, -1e5, 1e8])
+def test_a_far_outlier_moves_no_ridge(distance):
+    ring = tm.datasets.sphere(1000, 1).with_gaussian_noise(0.05).points
+    alone = tm.density_ridge(ring, 1, bandwidth=0.1)
+    beside = tm.density_ridge(torch.cat([ring, torch.full((1, 2), distance)]), 1, bandwidth=0.1)
+    assert beside.index.equal(alone.index)
+    assert (beside.points - alone.points).abs().max() < 1e-4

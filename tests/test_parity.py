@@ -36,6 +36,12 @@ def test_nearest_beyond_one_list_with_ties(any_device):
     assert_nearest(lattice, 70, lattice[::9])
 
 
+def test_neighbours_are_sorted_for_every_k(device):
+    points = torch.randn(150, 3, device=device)
+    for k in range(1, 140):
+        assert_nearest(points, k)
+
+
 @pytest.mark.parametrize("ambient", [3, 70])
 def test_nearest_in_tight_clusters_far_apart(any_device, ambient):
     points = torch.randn(60, ambient, device=any_device)
@@ -137,7 +143,8 @@ def test_fit_against_lstsq(device, ambient, dim, degree, k):
 
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize(
-    ("ambient", "dim", "dtype"), [(3, 2, f32), (3, 2, f64), (3, 1, f64), (20, 1, f64)]
+    ("ambient", "dim", "dtype"),
+    [(3, 2, f32), (3, 2, f64), (3, 1, f64), (7, 2, f32), (9, 3, f64), (20, 1, f64), (33, 2, f32)],
 )
 def test_fit_and_adjoint_against_float64(any_device, ambient, dim, dtype, deterministic):
     points = bent_sample(40, ambient, dim, dtype)

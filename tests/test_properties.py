@@ -16,7 +16,8 @@ from torch.testing import assert_close
 
 import torchmanifold as tm
 
-SEEDS = range(int(os.environ.get("TORCHMANIFOLD_SEEDS", 24)))
+TELLING = [40, 61, 63, 76, 103, 121, 231]  # singular patches, and a far outlier on a patch's rim
+SEEDS = sorted({*range(int(os.environ.get("TORCHMANIFOLD_SEEDS", 24))), *TELLING})
 f32, f64 = torch.float32, torch.float64
 MODELS = [(2, 1, f64), (3, 2, f32), (3, 2, f64), (3, 1, f32), (6, 2, f32), (70, 2, f32)]
 
@@ -176,7 +177,7 @@ def test_defaults_answer_or_refuse(seed):
     with or_refused():
         g = tm.estimate_geometry(points, case.dim, **options)
         for field in (g.max_curvature, g.residuals, g.tangent_error, g.curvature_error):
-            assert field.isfinite().equal(g.valid)
+            assert field.isnan().equal(~g.valid)
         assert (g.frames.mT @ g.frames - torch.eye(case.dim))[g.valid].abs().le(0.01).all()
         assert not case.flat(g.valid)[~finite].any()
     with or_refused():

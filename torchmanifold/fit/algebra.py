@@ -43,8 +43,8 @@ class Algebra(Protocol):
         The matrix is positive semidefinite, with a trace of at most 1.
         """
 
-    def whitener(self, matrix: Matrix) -> tuple[Matrix, Matrix]:
-        """The inverse of the Cholesky factor, and a row of pivots relative to the diagonal."""
+    def whitener(self, matrix: Matrix) -> Matrix:
+        """The inverse of the Cholesky factor. It holds NaN where there is none."""
 
     def best_column(self, matrix: Matrix, scores: Matrix) -> Matrix:
         """The column with the highest of a row of scores."""
@@ -67,16 +67,22 @@ def diagonal(matrix: Matrix) -> Matrix:
     return matrix.reshape(*matrix.shape[:-2], 1, -1)[..., :: matrix.shape[-1] + 1]
 
 
-def stepwise_whitener(xp: Algebra, matrix: Matrix) -> tuple[Matrix, Matrix]:
+def independence(matrix: Matrix, whitener: Matrix) -> Matrix:
+    """A row whose least entry is near the least eigenvalue of ``matrix`` at a unit diagonal.
+
+    Cholesky's pivots can miss a singular matrix, since each magnifies the rounding of the next.
+    """
+    return 1 / (diagonal(matrix) @ (whitener * whitener).mT)
+
+
+def stepwise_whitener(xp: Algebra, matrix: Matrix) -> Matrix:
     """:meth:`Algebra.whitener` by Cholesky's method, a column at a time."""
-    size = matrix.shape[-1]
-    units, pivots = identity(xp, size), []
+    units = identity(xp, matrix.shape[-1])
     below, inverse = 0 * units[..., :1], 0 * units[..., :1, :]  # a product needs one term
-    for j in range(size):
+    for j in range(matrix.shape[-1]):
         column = matrix[..., j:, j : j + 1] - below @ below[..., :1, :].mT
-        pivots.append(column[..., :1, :])
-        scale = 1 / xp.sqrt(pivots[-1])
+        scale = 1 / xp.sqrt(column[..., :1, :])
         row = (units[..., j : j + 1, :] - below[..., :1, :] @ inverse) * scale
         inverse = xp.concat([inverse, row], -2)
         below = xp.concat([below, column * scale], -1)[..., 1:, :]
-    return inverse[..., 1:, :], xp.concat(pivots, -1) / diagonal(matrix)
+    return inverse[..., 1:, :]

@@ -124,12 +124,11 @@ class _Batched:
         values, vectors = eigh(matrix, self.backend)
         return values[:, None], vectors
 
-    def whitener(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
+    def whitener(self, matrix: Tensor) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(matrix)
         identity = torch.eye(matrix.shape[-1], dtype=self.dtype, device=self.device)
-        pivots = factor.diagonal(0, -2, -1).square() / matrix.diagonal(0, -2, -1)
         inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
-        return inverse, pivots.where(failed[:, None] == 0, 0)[:, None]
+        return inverse.where(failed[:, None, None] == 0, torch.nan)
 
     def best_column(self, matrix: Tensor, scores: Tensor) -> Tensor:
         return matrix.take_along_dim(scores.argmax(-1, keepdim=True), -1)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from torchmanifold.fit import monomials
-from torchmanifold.fit.algebra import Algebra, Matrix
+from torchmanifold.fit.algebra import Algebra, Matrix, independence
 
 # Below this mean curvature, in units of the radius, a patch has no convex side to point at.
 _FLAT = 3e-5
@@ -58,7 +58,8 @@ class Jet:
         self._at_point = self._monomials(-self._centre @ self._axes.mT)
         slopes = self._in_ambient(self._derivatives(1) @ self._coefficients)
         self._jacobian = jacobian = self._spreads.mT * self._axes + slopes
-        self._slope_whitener, self._slope_pivots = self._xp.whitener(jacobian @ jacobian.mT)
+        self._metric = jacobian @ jacobian.mT
+        self._slope_whitener = self._xp.whitener(self._metric)
 
     @cached_property
     def _to_parameters(self) -> Matrix:
@@ -142,13 +143,14 @@ class Jet:
         """Whether these margins are positive, and the patch can be read at the point."""
         xp = self._xp
         offside = xp.squared_norms(self._at_point[..., 1 : self._model.dim + 1])
-        margins = [*margins, _FARTHEST**2 - offside, self._slope_pivots - self._tolerance]
+        spanning = independence(self._metric, self._slope_whitener) - self._tolerance
+        margins = [*margins, _FARTHEST**2 - offside, spanning]
         failures = xp.where(xp.less(0.0, xp.concat(margins, -1)), 0.0, 1.0)
         return xp.less(failures.sum(-1, keepdims=True), 0.5)
 
     @property
     def _tolerance(self) -> float:
-        """The smallest relative pivot or eigenvalue that is more than rounding."""
+        """The smallest relative eigenvalue that is more than rounding."""
         return max(50 * self._xp.eps, 1e-9)
 
 

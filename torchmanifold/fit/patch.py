@@ -8,7 +8,7 @@ import math
 from functools import cached_property
 
 from torchmanifold.fit import monomials
-from torchmanifold.fit.algebra import Algebra, Matrix, diagonal
+from torchmanifold.fit.algebra import Algebra, Matrix, diagonal, independence
 from torchmanifold.fit.jet import Jet, Model
 
 # A neighbourhood must spread this many rounding steps of its coordinates along every tangent.
@@ -86,7 +86,8 @@ class Patch(Jet):
         self._spreads = self._xp.sqrt(self._spectrum[..., : self._model.dim])
         self._design = self._monomials(along)
         self._weighted = self._weights * self._design
-        self._whitener, self._pivots = self._xp.whitener(self._moments(self._weighted))
+        self._gram = self._moments(self._weighted)
+        self._whitener = self._xp.whitener(self._gram)
 
     def _solve(self, projections: Matrix) -> Matrix:
         return self._whitener.mT @ (self._whitener @ projections)
@@ -103,8 +104,9 @@ class Patch(Jet):
         margins = [
             self.radius - (xp.tiny / xp.eps) ** (1 / 3),
             last - tolerance * first - rounding,
+            last - xp.eps**1.5,  # a far outlier on the rim shrinks the rest to a speck
             last * (1 - tolerance) - self._spectrum[..., dim : dim + 1],
-            self._pivots - tolerance,
+            independence(self._gram, self._whitener) - tolerance,
         ]
         return self._is_valid(margins)
 

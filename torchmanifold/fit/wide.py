@@ -24,7 +24,7 @@ class WidePatch(Patch):
         roots = xp.where(used, xp.sqrt(xp.where(used, self._weights, 1.0)), 0.0) * self._unit
         turn = self._decompose(roots * centred * roots.mT)
         spanning = (roots * (self._vectors[..., :dim] + self._vectors[..., dim:] @ turn)).mT
-        axes = xp.whitener(spanning @ centred @ spanning.mT)[0] @ spanning
+        axes = xp.whitener(spanning @ centred @ spanning.mT) @ spanning
         self._set_design(centred @ axes.mT)
         self._solver = self._solve(self._weighted.mT)
 
@@ -35,7 +35,7 @@ class WidePatch(Patch):
         self._centre, axes = vectors[..., :1, :], vectors[..., 1 : 1 + dim, :]
         fitted = vectors[..., 1 + dim :, :]
         # Inner products have lost half of the digits of a narrow axis, so whiten again.
-        self._axes = xp.whitener(axes @ axes.mT)[0] @ axes
+        self._axes = xp.whitener(axes @ axes.mT) @ axes
         self._coefficients = fitted - fitted @ self._axes.mT @ self._axes
         self._offsets = offsets
 

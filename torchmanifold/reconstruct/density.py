@@ -17,6 +17,7 @@ _EXACT_UP_TO = 4096  # samples
 _CELL = 0.4  # bandwidths between the nodes that stand for the samples of a larger cloud
 _TAIL = 4.5  # bandwidths
 _BLOCK = 64  # adjacent queries that share one list of nodes
+_JUMP = 1000  # bandwidths: a wider block would cancel even in float64
 _FEWEST_NODES = 256
 _NARROW = 12  # up to this D, covariances are formed in full
 _POWER_STEPS = 6
@@ -59,16 +60,25 @@ class Density:
     def moments(self, queries: Tensor, rank: int, guess: Tensor | None = None) -> Moments:
         """For queries in spatial order. ``guess`` holds earlier axes, a start for large D."""
         count, ambient = queries.shape
-        slots = torch.arange(-(-count // _BLOCK) * _BLOCK, device=queries.device)
-        slots = slots.clamp_max(count - 1).view(-1, _BLOCK)
         shapes = (), (), (ambient,), (rank,), (ambient, rank)
-        found = Moments._make(queries.new_empty(*slots.shape, *shape) for shape in shapes)
+        found = Moments._make(queries.new_empty(count, *shape) for shape in shapes)
+        slots = self._blocks(queries)
         for blocks, index in self._nodes_near(queries[slots]):
             own = slots[blocks]
             parts = self._at(queries[own], index, rank, None if guess is None else guess[own])
             for whole, part in zip(found, parts, strict=True):
-                whole[blocks] = part
-        return Moments._make(whole.flatten(0, 1)[:count] for whole in found)
+                whole[own] = part
+        return found
+
+    def _blocks(self, queries: Tensor) -> Tensor:
+        """Runs of adjacent queries. One that ends at a far jump repeats its last."""
+        places = torch.arange(len(queries), device=queries.device)
+        jumps = squared_norms(queries - queries.roll(1, 0)) > (_JUMP * self.bandwidth) ** 2
+        firsts = places[(places - (places * jumps).cummax(0).values) % _BLOCK == 0]
+        lasts = (firsts.roll(-1) - 1) % max(len(queries), 1)
+        return (firsts[:, None] + torch.arange(_BLOCK, device=places.device)).minimum(
+            lasts[:, None]
+        )
 
     def _nodes_near(self, blocks: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Some blocks at a time, each with all the nodes that its kernels reach."""
@@ -92,12 +102,13 @@ class Density:
     def _at(self, queries: Tensor, index: Tensor, rank: int, guess: Tensor | None) -> Moments:
         """``(blocks, queries, D)`` against each block's nodes, as matrix products."""
         origin, ambient = queries[:, :1], queries.shape[2]
+        # From a near origin, float32 resolves the tolerance unless products would cancel.
+        far = ambient > _NARROW or squared_norms(queries - origin).max() > 400 * self.bandwidth**2
         queries, nodes = (
-            (x - origin) / self.bandwidth for x in (queries, self.nodes.points[index])
+            (x.double() - origin).div_(self.bandwidth).to(torch.float64 if far else torch.float32)
+            for x in (queries, self.nodes.points[index])
         )
-        # Lengths are now small, so float32 resolves the tolerance unless products would cancel.
-        far = ambient > _NARROW or squared_norms(queries).max() > 400
-        queries, nodes = (x.double() if far else x.float() for x in (queries, nodes))
+        nodes = nodes.clamp_(-2 * _BLOCK * _JUMP, 2 * _BLOCK * _JUMP)  # or they outweigh the floor
         masses = self.masses[index].to(nodes.dtype)
         # The exponent is one product. Its base is 2, since `exp2` is the faster by far.
         own, other = (-squared_norms(x)[..., None] / 2 for x in (queries, nodes))
