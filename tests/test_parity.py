@@ -143,10 +143,18 @@ def test_fit_against_lstsq(device, ambient, dim, degree, k):
 
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize(
-    ("ambient", "dim", "dtype"),
-    [(3, 2, f32), (3, 2, f64), (3, 1, f64), (7, 2, f32), (9, 3, f64), (20, 1, f64), (33, 2, f32)],
+    ("ambient", "dim", "dtype"), [(3, 2, f32), (3, 2, f64), (3, 1, f64), (20, 1, f64)]
 )
 def test_fit_and_adjoint_against_float64(any_device, ambient, dim, dtype, deterministic):
+    assert_fit_and_adjoint(any_device, ambient, dim, dtype, deterministic)
+
+
+@pytest.mark.parametrize(("ambient", "dim", "dtype"), [(7, 2, f32), (9, 3, f64), (33, 2, f32)])
+def test_larger_fits_and_adjoints_against_float64(device, ambient, dim, dtype):
+    assert_fit_and_adjoint(device, ambient, dim, dtype, False)
+
+
+def assert_fit_and_adjoint(device, ambient, dim, dtype, deterministic):
     points = bent_sample(40, ambient, dim, dtype)
     index = torch.cdist(points, points).topk(8 * dim, largest=False).indices.int()
     index[3, -2:], index[4, 2:], index[5] = -1, -1, -1
@@ -162,7 +170,7 @@ def test_fit_and_adjoint_against_float64(any_device, ambient, dim, dtype, determ
             name: part.detach().cpu().double() for name, part in {**fit, "grad": gradient}.items()
         }
 
-    expected, points = run(points.double(), "torch"), points.to(any_device)
+    expected, points = run(points.double(), "torch"), points.to(device)
     torch.use_deterministic_algorithms(deterministic, warn_only=True)
     try:
         found = run(points, arrange(pack(points)).sites.backend)

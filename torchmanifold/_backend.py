@@ -46,7 +46,7 @@ def backend(name: str) -> Iterator[None]:
 def backend_for(device: torch.device) -> str:
     """The name of the backend that serves tensors on ``device``.
 
-    Compiled code holds ``"auto"``, and its kernels call :func:`resolved` when they run.
+    Compiled code holds ``"auto"``, and its kernels call ``resolved`` when they run.
     """
     return "auto" if torch.compiler.is_compiling() else resolved("auto", device)
 

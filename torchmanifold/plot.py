@@ -82,7 +82,7 @@ def frames(points: Array, vectors: Array, *, count: int = 300, ax: Any = None, *
 
 
 def reach(points: Array, result: Reach, *, ax: Any = None, **style: Any) -> Any:
-    """The witness pair of :func:`estimate_reach`, and the largest ball that fits there."""
+    """The witness pair of ``estimate_reach``, and the largest ball that fits there."""
     table = _table(points)
     ax = ax or cloud(points)
     if not result.value.isfinite():

@@ -26,7 +26,7 @@ _FIELDS = [
 
 
 class AddGeometry(BaseTransform):
-    """Add fields of :class:`Geometry`, estimated from ``pos``, to a ``Data`` or a ``Batch``.
+    """Add fields of ``Geometry``, estimated from ``pos``, to a ``Data`` or a ``Batch``.
 
     Each becomes an attribute of its own name, beside ``valid``. Invalid points get 0 and not NaN,
     which would spread through a network.
@@ -36,7 +36,7 @@ class AddGeometry(BaseTransform):
         fields: Names of the fields.
         use_edges: Take the neighbourhoods from ``edge_index``, as ``KNNGraph`` makes it.
         cat: Also append the fields to ``x``, flattened.
-        **options: For :func:`estimate_geometry`, such as ``k``, ``radius`` or ``orient``.
+        **options: For ``estimate_geometry``, such as ``k``, ``radius`` or ``orient``.
 
     Example:
         >>> from torch_geometric.data import Data

@@ -42,7 +42,7 @@ _EXPRESSIONS = {
 def run(
     recipe: Recipe, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """The same as :func:`on_numba.run`."""
+    """The same as ``on_numba.run``."""
     rows, k = index.shape
     if recipe.pushes and torch.are_deterministic_algorithms_enabled():
         # Atomic sums have no fixed order. Give every push a row of its own, and let torch sum them.

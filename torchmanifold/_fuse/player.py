@@ -15,7 +15,7 @@ from torchmanifold._kernels.tridiagonal import eigh_in_lanes
 
 
 class Recording(NamedTuple):
-    """A script, with the runs of slots that :mod:`groups` fills and reads."""
+    """A script, with the runs of slots that ``groups`` fills and reads."""
 
     script: Script
     inputs: range
@@ -27,7 +27,7 @@ class Recording(NamedTuple):
 def run(
     recording: Recording, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """The same as :func:`on_numba.run`."""
+    """The same as ``on_numba.run``."""
     script, *runs = recording
     starts = np.array([(run.start % script.slots, len(run)) for run in runs])
 

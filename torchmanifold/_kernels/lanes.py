@@ -52,6 +52,14 @@ def row_address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> 
     return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
 
 
+def _checked_address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
+    """Obeys ``NUMBA_BOUNDSCHECK``."""
+    if context.enable_boundscheck:
+        size = context.make_array(kind)(context, builder, array).nitems
+        cgutils.do_boundscheck(context, builder, row, builder.udiv(size, size.type(WIDTH)))
+    return row_address(context, builder, kind, array, row)
+
+
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
     if isinstance(kind, _Vector):
         return value
@@ -70,7 +78,7 @@ def load(_: Any, array: Any, row: Any) -> Any:
     """Row ``row`` of a contiguous ``(rows, WIDTH)`` array."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(row_address(context, builder, array, *values), align=4)
+        return builder.load(_checked_address(context, builder, array, *values), align=4)
 
     return _Vector(array.dtype)(array, types.intp), emit
 
@@ -78,7 +86,7 @@ def load(_: Any, array: Any, row: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, row: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], row_address(context, builder, array, *values[:2]), align=4)
+        builder.store(values[2], _checked_address(context, builder, array, *values[:2]), align=4)
 
     return types.void(array, types.intp, _Vector(array.dtype)), emit
 

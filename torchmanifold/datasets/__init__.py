@@ -1,7 +1,7 @@
 """Seeded samples of manifolds, uniform in volume, with their exact geometry.
 
 Every shape takes the number of points ``n``, a ``seed`` and a ``dtype``, and returns a
-:class:`Sample`, whose methods lift it to more dimensions and add noise.
+``Sample``, whose methods lift it to more dimensions and add noise.
 """
 
 from torchmanifold.datasets.sample import Sample

@@ -76,7 +76,7 @@ def independence(matrix: Matrix, whitener: Matrix) -> Matrix:
 
 
 def stepwise_whitener(xp: Algebra, matrix: Matrix) -> Matrix:
-    """:meth:`Algebra.whitener` by Cholesky's method, a column at a time."""
+    """``Algebra.whitener`` by Cholesky's method, a column at a time."""
     units = identity(xp, matrix.shape[-1])
     below, inverse = 0 * units[..., :1], 0 * units[..., :1, :]  # a product needs one term
     for j in range(matrix.shape[-1]):

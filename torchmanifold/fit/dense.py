@@ -71,7 +71,7 @@ def _entries(jet: Jet, fields: tuple[str, ...]) -> Tensor:
 
 
 class _Batched:
-    """The :class:`Algebra` of ``(points, rows, columns)`` tensors."""
+    """The ``Algebra`` of ``(points, rows, columns)`` tensors."""
 
     def __init__(
         self, stored: torch.dtype, dtype: torch.dtype, device: torch.device, backend: str

@@ -19,14 +19,14 @@ from torchmanifold.fit.job import Job
 
 
 def forward(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
-    """As :func:`dense.forward`."""
+    """As ``dense.forward``."""
     return _run(job, False, queries, queries.new_empty(0, len(queries)), table, index)[0]
 
 
 def backward(
     job: Job, queries: Tensor, table: Tensor, index: Tensor, gradients: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """As :func:`dense.backward`."""
+    """As ``dense.backward``."""
     return _run(job, True, queries, gradients.T, table, index)
 
 
@@ -81,7 +81,7 @@ def _each(op: str, *matrices: Matrix) -> Matrix:
 
 
 class _Symbolic:
-    """The :class:`Algebra` of one point. A single row of symbols stands for every neighbour."""
+    """The ``Algebra`` of one point. A single row of symbols stands for every neighbour."""
 
     whitener = stepwise_whitener
 

@@ -17,7 +17,7 @@ _LOPSIDED = 20  # enough that opening a gap costs more than the curvature that i
 
 
 def random_unevenness(dim: int, k: int) -> float:
-    """About the mean of :attr:`Patch.unevenness` for independent, uniform points."""
+    """About the mean of ``Patch.unevenness`` for independent, uniform points."""
     near, crowd = _squared_spacing(dim), 0.0
     for step in range(48):
         radius = (step + 0.5) / 48
@@ -112,7 +112,7 @@ class Patch(Jet):
 
     @cached_property
     def polynomial(self) -> Matrix:
-        """The whole patch in one row, for :class:`Borrowed`. Zeros at its end raise its degree.
+        """The whole patch in one row, for ``Borrowed``. Zeros at its end raise its degree.
 
         Checkpoints of ``FittedManifold`` hold these rows, so their layout is a stored format.
         """

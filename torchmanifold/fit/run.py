@@ -32,7 +32,7 @@ def fit_patches(
 ) -> Fit:
     """Fit a patch around each query, through the ``points`` that its row of ``index`` names.
 
-    Returns ``valid`` and the named properties of :class:`Patch`, one row a query. Where a fit is
+    Returns ``valid`` and the named properties of ``Patch``, one row a query. Where a fit is
     not valid, the values and their gradients are 0.
     """
     # A polynomial's axes are eigenvectors, on which two kernels need not agree. Its forward and
@@ -54,7 +54,7 @@ def borrow_patches(
 ) -> Fit:
     """The same from the ``polynomial`` of an earlier fit: row ``lenders``.
 
-    The fields are those of :class:`Jet`.
+    The fields are those of ``Jet``.
     """
     options = dim, degree, 1, " ".join(fields), backend, True, True
     parts = _fit(queries, polynomials.contiguous(), lenders.int()[:, None], *options)

@@ -16,7 +16,7 @@ _BAND = 8  # rows of a symmetric product at a time
 
 
 def forward(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
-    """As :func:`dense.forward`."""
+    """As ``dense.forward``."""
     recording = _record(job, index.shape[1], queries.dtype, backward=False)
     return player.run(recording, queries, queries.new_empty(0, len(queries)), table, index)[0].T
 
@@ -24,7 +24,7 @@ def forward(job: Job, queries: Tensor, table: Tensor, index: Tensor) -> Tensor:
 def backward(
     job: Job, queries: Tensor, table: Tensor, index: Tensor, gradients: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """As :func:`dense.backward`."""
+    """As ``dense.backward``."""
     recording = _record(job, index.shape[1], queries.dtype, backward=True)
     own, pushed = player.run(recording, queries, gradients.T, table, index)
     assert pushed is not None
@@ -53,7 +53,7 @@ def _record(job: Job, k: int, dtype: torch.dtype, *, backward: bool) -> player.R
 
 
 class _Taped(Tape):
-    """The :class:`Algebra` of one point, with a row for each neighbour."""
+    """The ``Algebra`` of one point, with a row for each neighbour."""
 
     whitener = stepwise_whitener
 

@@ -101,7 +101,7 @@ def estimate_normals(
 ) -> Tensor:
     """``(..., N, D)`` unit normals of a hypersurface, NaN where there is none.
 
-    The arguments are those of :func:`estimate_geometry`. An automatic ``k`` suits the normals
+    The arguments are those of ``estimate_geometry``. An automatic ``k`` suits the normals
     here, and the curvature there.
 
     Example:

@@ -25,7 +25,7 @@ ALL_FIELDS = (*CURVED_FIELDS, "unevenness")
 
 
 class Neighbourhoods(TypedDict, total=False):
-    """The keyword arguments of :func:`local_patches`, which every loss takes too."""
+    """The keyword arguments of ``local_patches``, which every loss takes too."""
 
     k: int | None
     mask: Array | None

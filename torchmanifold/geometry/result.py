@@ -18,14 +18,14 @@ _LEAST_FREEDOM = 1e-3  # below it a fit interpolates, and says nothing about the
 
 
 def all_fields(ambient: int, dim: int) -> tuple[str, ...]:
-    """The fields of the fit that :class:`Geometry` reads."""
+    """The fields of the fit that ``Geometry`` reads."""
     fields = ("frames", "form", "offset", "radius", "eigenvalues", "misfit", "freedom")
     return (*fields, "tilt_gain", "form_gain", *(["normal"] if ambient == dim + 1 else []))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
-    """What :func:`estimate_geometry` found, for points of shape ``(..., N, D)``.
+    """What ``estimate_geometry`` found, for points of shape ``(..., N, D)``.
 
     Fields are computed on access, are differentiable in the points, and keep the caller's row
     order. Where ``valid`` is false they are NaN.

@@ -96,7 +96,7 @@ def shuffled(sites: Sites) -> Tensor:
 def sample(sites: Sites, counts: Tensor, order: Tensor | None = None) -> Tensor:
     """Ascending positions of ``counts`` sites from each cloud, or of all that it has.
 
-    ``order`` saves computing :func:`shuffled` again.
+    ``order`` saves computing ``shuffled`` again.
     """
     sizes = sites.sizes
     counts = torch.minimum(counts, sizes)

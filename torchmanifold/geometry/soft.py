@@ -29,10 +29,10 @@ def soft_reach(
     batch: Array | None = None,
     batch_size: int | None = None,
 ) -> Tensor:
-    r"""A differentiable soft minimum of the local reach, one for each cloud, in the points' units.
+    """A differentiable soft minimum of the local reach, one for each cloud, in the points' units.
 
-    With :math:`\kappa_i` the larger of the curvature and the best Federer ratio at a point, and
-    :math:`m_i` its share of the volume, this is :math:`(\sum_i m_i \kappa_i^{1/t})^{-t}`.
+    With c the larger of the curvature and the best Federer ratio at a point, and m its share of
+    the volume, this is ``sum(m * c ** (1 / t)) ** -t``.
     It is NaN for a cloud with no valid point. It never waits for the GPU.
 
     Args:
@@ -42,7 +42,7 @@ def soft_reach(
             four for each coefficient of a quadric.
         temperature: t. Towards 0 the tightest spot decides; at 1 the mean curvature does.
         roughness: How much the fit's residuals count as curvature. Without it, an optimiser can
-            hide zigzags in them. With it, noise lowers the value: see :func:`estimate_reach`.
+            hide zigzags in them. With it, noise lowers the value: see ``estimate_reach``.
         mask: ``(..., N)``, true for real points.
         batch: ``(N,)`` cloud of each point.
         batch_size: The number of clouds in ``batch``, which saves reading it off the GPU.

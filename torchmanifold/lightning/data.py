@@ -91,7 +91,7 @@ class ShapeData(_Tensors):
 
 
 class FileData(_Tensors):
-    """The finite points of files that :func:`read_points` reads, in float32.
+    """The finite points of files that ``read_points`` reads, in float32.
 
     Args:
         paths: Files or glob patterns.

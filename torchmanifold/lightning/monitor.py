@@ -16,7 +16,7 @@ _WIDEST_CLOUD = 4
 
 
 class GeometryMonitor(Callback):
-    """Logs :class:`GeometryMetrics` of a submodule's output as ``geometry/<module>/<name>``.
+    """Logs ``GeometryMetrics`` of a submodule's output as ``geometry/<module>/<name>``.
 
     It watches validation, or training if there is none. Loggers that take pictures get one.
 

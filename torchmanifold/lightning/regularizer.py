@@ -21,7 +21,7 @@ class Regularizer(nn.Module):
     own, and calls that pass ``batch``, ``edge_index`` or ``reference``, stay on their rank.
 
     Args:
-        loss: Such as :class:`ResidualLoss`. It gets the call's other arguments.
+        loss: Such as ``ResidualLoss``. It gets the call's other arguments.
         weight: The full weight.
         ramp: The share of the training steps over which the weight rises from 0.
         decay: The factor that the weight has reached, geometrically, by the last step.

@@ -1,4 +1,4 @@
-"""Regularizers, as functions. All take points, or the patches of :func:`local_patches`."""
+"""Regularizers, as functions. All take points, or the patches of ``local_patches``."""
 
 from torchmanifold.geometry.local import Patches, local_patches
 from torchmanifold.losses.laplacian import (

@@ -41,11 +41,11 @@ def curvature_edge_weights(
     centre, where r is the typical radius of the patches.
 
     Args:
-        points: ``(..., N, D)``, or the result of :func:`local_patches`.
+        points: ``(..., N, D)``, or the result of ``local_patches``.
         dim: The manifold's dimension.
         neighbours: Edges at each point.
         strength: 0 gives the usual, isotropic graph.
-        neighbourhoods: The keyword arguments of :func:`local_patches`. Here ``edge_index`` is
+        neighbourhoods: The keyword arguments of ``local_patches``. Here ``edge_index`` is
             the graph to weigh, and the patches still come from a search.
     """
     return _weighted_graph(points, dim, neighbours, strength, neighbourhoods)[1]
@@ -59,7 +59,7 @@ def curvature_laplacian(
     strength: float = 6.0,
     **neighbourhoods: Unpack[Neighbourhoods],
 ) -> Tensor:
-    """The sparse ``(N, N)`` Laplacian of :func:`curvature_edge_weights`, added to their transpose.
+    """The sparse ``(N, N)`` Laplacian of ``curvature_edge_weights``, added to their transpose.
 
     Several clouds make one block each. Merging the entries waits for the GPU.
 
@@ -99,7 +99,7 @@ def smoothness_loss(
 
     The sum is ``f.T @ curvature_laplacian(points, dim) @ f``. The gradient reaches only the values,
     since the points could lower it by bending. The other arguments are those of
-    :func:`curvature_edge_weights` and :func:`residual_loss`.
+    ``curvature_edge_weights`` and ``residual_loss``.
     """
     with torch.no_grad():
         patches, edges = _weighted_graph(points, dim, neighbours, strength, neighbourhoods)

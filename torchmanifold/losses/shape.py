@@ -37,12 +37,12 @@ def residual_loss(
     this denoises without shrinking. Points in clumps and beside gaps count for more.
 
     Args:
-        points: ``(..., N, D)``, or the result of :func:`local_patches`.
+        points: ``(..., N, D)``, or the result of ``local_patches``.
         dim: The manifold's dimension.
         weights: ``(..., N)``, 0 or more.
         reduction: The weighted ``"mean"`` or ``"sum"`` over the valid points of all clouds, or
             ``"none"`` for ``(..., N)`` terms, which are NaN at the other points.
-        neighbourhoods: The keyword arguments of :func:`local_patches`.
+        neighbourhoods: The keyword arguments of ``local_patches``.
 
     Example:
         >>> ball = tm.datasets.sphere(2000)
@@ -72,7 +72,7 @@ def curvature_loss(
     """A penalty on the size x of a curvature, in units of the cloud's RMS radius.
 
     Points in clumps and beside gaps count for more. The other arguments are those of
-    :func:`residual_loss`.
+    ``residual_loss``.
 
     Args:
         kind: The Frobenius norm of the second fundamental ``"form"``, the length of the
@@ -120,7 +120,7 @@ def reach_loss(
     Without one, each cloud adds ``log(its RMS radius / its soft reach)``; ``weights`` then scale
     the points' shares in that soft minimum, and ``reduction`` is over the clouds.
 
-    The other arguments are those of :func:`residual_loss` and :func:`soft_reach`.
+    The other arguments are those of ``residual_loss`` and ``soft_reach``.
 
     Example:
         >>> dumbbell = tm.datasets.dumbbell(2000).points  # its reach is 0.1

@@ -28,7 +28,7 @@ def tangent_loss(
 
     Central differences take it, so ``function`` is called ``2 * dim`` times, on tensors of the
     points' shape. It should not be random: turn dropout off. The gradient reaches only its
-    parameters. The other arguments are those of :func:`residual_loss`.
+    parameters. The other arguments are those of ``residual_loss``.
 
     Example:
         >>> ball = tm.datasets.sphere(2000).points

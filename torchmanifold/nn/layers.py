@@ -36,7 +36,7 @@ class _PatchLayer(nn.Module):
 class TangentProjector(_PatchLayer):
     """``(..., N, D)`` points to ``(..., N, D, D)`` projectors onto their tangent spaces.
 
-    The arguments are those of :func:`estimate_geometry`, but ``k`` defaults to four points for
+    The arguments are those of ``estimate_geometry``, but ``k`` defaults to four points for
     each coefficient. With ``batch``, passing ``batch_size`` saves reading it off the GPU.
 
     Example:
@@ -51,8 +51,8 @@ class TangentProjector(_PatchLayer):
 class SecondFundamentalForm(_PatchLayer):
     """``(..., N, D)`` points to ``(..., N, d, d, D)`` second fundamental forms.
 
-    The basis is the ``frames`` of :func:`estimate_geometry` with the same ``k`` and ``degree``.
-    The arguments are those of :class:`TangentProjector`.
+    The basis is the ``frames`` of ``estimate_geometry`` with the same ``k`` and ``degree``.
+    The arguments are those of ``TangentProjector``.
 
     Example:
         >>> form = tm.nn.SecondFundamentalForm(1)(tm.datasets.sphere(500, dim=1, radius=4).points)
@@ -68,7 +68,7 @@ class SecondFundamentalForm(_PatchLayer):
 
 
 class SoftReach(nn.Module):
-    """Module form of :func:`soft_reach`."""
+    """Module form of ``soft_reach``."""
 
     def __init__(
         self, dim: int, *, k: int | None = None, temperature: float = 0.125, roughness: float = 0.3

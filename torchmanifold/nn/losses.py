@@ -33,7 +33,7 @@ class _Configured(nn.Module):
 
 
 class ResidualLoss(_Configured):
-    """Module form of :func:`residual_loss`. A call takes its ``weights`` and neighbourhoods.
+    """Module form of ``residual_loss``. A call takes its ``weights`` and neighbourhoods.
 
     Example:
         >>> noisy = tm.datasets.torus(1000).with_gaussian_noise(0.02).points.requires_grad_()
@@ -48,7 +48,7 @@ class ResidualLoss(_Configured):
 
 
 class CurvatureLoss(_Configured):
-    """Module form of :func:`curvature_loss`."""
+    """Module form of ``curvature_loss``."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class CurvatureLoss(_Configured):
 
 
 class ReachLoss(_Configured):
-    """Module form of :func:`reach_loss`."""
+    """Module form of ``reach_loss``."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class ReachLoss(_Configured):
 
 
 class TangentLoss(_Configured):
-    """Module form of :func:`tangent_loss`."""
+    """Module form of ``tangent_loss``."""
 
     def __init__(self, dim: int, *, k: int | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(dim, k, reduction=reduction)
@@ -111,7 +111,7 @@ class TangentLoss(_Configured):
 
 
 class SmoothnessLoss(_Configured):
-    """Module form of :func:`smoothness_loss`."""
+    """Module form of ``smoothness_loss``."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class SmoothnessLoss(_Configured):
 
 
 class TangentSteps(_Configured):
-    """Adds :func:`tangent_steps` to the points in training mode, and nothing in evaluation.
+    """Adds ``tangent_steps`` to the points in training mode, and nothing in evaluation.
 
     It draws from a random stream of its own, which starts at ``seed``.
     """

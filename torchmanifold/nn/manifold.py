@@ -20,13 +20,13 @@ _TABLES = ("anchors", "polynomials", "centroids", "extents")
 
 
 class FittedManifold(nn.Module):
-    """The smooth surface of :func:`project`, for many queries. Calling it projects.
+    """The smooth surface of ``project``, for many queries. Calling it projects.
 
     Results are differentiable in the queries. The samples are not kept, and get no gradient.
 
     Args:
         points: ``(N, D)`` samples. Leave them out to fill the module by ``load_state_dict``.
-        dim: As in :func:`project`.
+        dim: As in ``project``.
         k: Likewise.
         degree: Likewise.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mesh:
-    """What :func:`triangulate` built.
+    """What ``triangulate`` built.
 
     Attributes:
         vertices: ``(V, D)`` on the fitted manifold, differentiable in the points.

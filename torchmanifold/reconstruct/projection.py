@@ -75,7 +75,7 @@ def denoise(
     mask: Array | None = None,
     batch: Array | None = None,
 ) -> Tensor:
-    """``(..., N, D)``: each point projected onto the manifold. See :func:`project`.
+    """``(..., N, D)``: each point projected onto the manifold. See ``project``.
 
     Example:
         >>> noisy = tm.datasets.sphere(4000).with_gaussian_noise(0.02).points

@@ -29,7 +29,7 @@ _DENSE = 0.4  # of the typical density on the ridge
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ridge:
-    """What :func:`density_ridge` found: one row for each starting point that it kept.
+    """What ``density_ridge`` found: one row for each starting point that it kept.
 
     Attributes:
         points: ``(M, D)`` on the ridge.
@@ -66,7 +66,7 @@ def density_ridge(
 ) -> Ridge:
     """The ridge of the samples' Gaussian kernel density: filaments, sheets or modes.
 
-    Unlike :func:`denoise`, it needs no manifold: pieces may cross, branch and end. It has no
+    Unlike ``denoise``, it needs no manifold: pieces may cross, branch and end. It has no
     gradient.
 
     Args:

@@ -24,7 +24,7 @@ def triangulate(points: Array, dim: int | None = None, *, spacing: float | None 
     """The tangential Delaunay complex of Boissonnat and Ghosh, on the denoised points.
 
     Gaps that are too wide for the sampling to explain stay open, and so do boundaries. Clutter
-    should go first, by :func:`declutter`.
+    should go first, by ``declutter``.
 
     Args:
         points: ``(N, D)``.

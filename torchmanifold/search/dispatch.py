@@ -39,7 +39,7 @@ def nearest(sites: Sites, k: int, queries: Sites | None = None) -> Tensor:
 
 
 def ranked(searched: Arranged, asking: Arranged, index: Tensor) -> tuple[Tensor, Tensor]:
-    """What :func:`nearest` found, as ascending distances and rows, for each asking row."""
+    """What ``nearest`` found, as ascending distances and rows, for each asking row."""
     on_tree = resolved(searched.sites.backend, index.device) == "numba"
     return (import_module(_TREES["numba"]) if on_tree else tiles).ranked(searched, asking, index)
 

@@ -38,7 +38,7 @@ def check_edges(edge_index: Array, sources: Tensor, targets: Tensor) -> Tensor:
 
 @torch.no_grad()
 def graph_neighbours(edges: Tensor, sources: Arranged, targets: Arranged, least: int) -> Tensor:
-    """What :func:`nearest` returns, along ``edges``. In one cloud, a site is its own neighbour.
+    """What ``nearest`` returns, along ``edges``. In one cloud, a site is its own neighbour.
 
     The widest neighbourhood is unknown without waiting for the device. So each keeps its nearest
     ``least`` sites, or twice the mean number if that is more.

@@ -35,7 +35,7 @@ def split_chords(chords: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
 def pair_curvature(
     test: PairTest, squared: Tensor, across: Tensor, own: Tensor | slice, other: Tensor | slice
 ) -> Tensor:
-    """1 / the reach that pairs of sites imply, given :func:`split_chords` of their chords."""
+    """1 / the reach that pairs of sites imply, given ``split_chords`` of their chords."""
     if test.foot_variance is None or test.tilt_variance is None:
         return safe_divide(2 * safe_sqrt(across), squared)
     variance = test.foot_variance[own] + test.foot_variance[other]

@@ -53,7 +53,7 @@ def farthest_points(
 
 
 def thin(arranged: Arranged, count: int, spacing: float) -> Tensor:
-    """:func:`farthest` from the first finite row of each cloud."""
+    """``farthest`` from the first finite row of each cloud."""
     sites, rows, of_row = arranged
     if not len(sites):
         return sites.ids

@@ -157,7 +157,7 @@ def _distances(queries: Tensor, points: Tensor, candidates: Tensor) -> Tensor:
 
 
 def _split_by_products(own: Tensor, frames: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-    """:func:`split_chords` for all pairs, with the normal part rounded down."""
+    """``split_chords`` for all pairs, with the normal part rounded down."""
     norms = own.square().sum(1, keepdim=True) + others.square().sum(1)
     squared = torch.addmm(norms, own, others.T, alpha=-2)
     along = frames.mT @ others.T - frames.mT @ own[..., None]

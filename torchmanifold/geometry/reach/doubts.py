@@ -54,7 +54,7 @@ MESSAGES = {
 def find_doubts(
     feet: Sites, fit: Fit, plan: Plan, bending: Tensor, facing: Tensor, thin: Tensor
 ) -> Tensor:
-    """The first :class:`Doubt` that holds for each cloud."""
+    """The first ``Doubt`` that holds for each cloud."""
     tightness, variance = torch.maximum(bending, facing), noise_variance(fit)
     tightest = segments.largest(feet, tightness)
     winning = (tightness == tightest[feet.ids]) & (tightness > 0)

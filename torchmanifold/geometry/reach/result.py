@@ -23,7 +23,7 @@ _HEAD_ON = 0.8  # a bottleneck's chord is at least this share of twice the reach
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reach:
-    """What :func:`estimate_reach` found, for points of shape ``(..., N, D)``.
+    """What ``estimate_reach`` found, for points of shape ``(..., N, D)``.
 
     Attributes:
         value: ``(...)`` reach of each cloud: infinite if it is flat, NaN with no valid point.
