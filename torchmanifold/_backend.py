@@ -24,7 +24,7 @@ def backend(name: str) -> Iterator[None]:
             quadratic search), or ``"auto"`` for the fastest that the device has.
             ``"torch_cluster"`` searches through that package, and fits as ``"auto"`` does.
 
-    Example:
+    Examples:
         >>> with tm.backend("torch"):
         ...     tm.knn(torch.tensor([[0.0], [1.0], [3.0]]), 2).indices.tolist()
         [[0, 1], [1, 0], [2, 1]]

@@ -17,7 +17,7 @@ class Grassmann(geoopt.Manifold):
     A tangent vector at ``x`` is a matrix whose columns are orthogonal to those of ``x``. Nothing
     is differentiated through an SVD, so gradients stay finite where principal angles tie.
 
-    Example:
+    Examples:
         >>> x, y = torch.eye(3)[:, :2], torch.eye(3)[:, 1:]
         >>> tm.Grassmann().dist(x, y)  # two planes at a right angle
         tensor(1.5708)

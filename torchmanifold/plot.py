@@ -3,7 +3,7 @@
 Each function draws one cloud and returns its axes. Pass them on as ``ax`` to draw over it, in the
 same view. Other keywords go to matplotlib.
 
-Example:
+Examples:
     >>> points = tm.datasets.dumbbell(2000).points
     >>> ax = tm.plot.cloud(points, tm.estimate_geometry(points).max_curvature, label="curvature")
     >>> ax = tm.plot.reach(points, tm.estimate_reach(points), ax=ax)

@@ -38,7 +38,7 @@ class AddGeometry(BaseTransform):
         cat: Also append the fields to ``x``, flattened.
         **options: For ``estimate_geometry``, such as ``k``, ``radius`` or ``orient``.
 
-    Example:
+    Examples:
         >>> from torch_geometric.data import Data
         >>> add = tm.pyg.AddGeometry(2, ["normals", "principal_curvatures"], k=24, cat=True)
         >>> add(Data(pos=tm.datasets.torus(500).points)).x.shape

@@ -30,7 +30,7 @@ class Sample:
         second_fundamental_form: ``(N, d, d, D)`` in the basis ``frames``.
         reach: Of the whole manifold.
 
-    Example:
+    Examples:
         >>> tm.datasets.torus(900).lift(10).with_gaussian_noise(0.01).with_clutter(0.1)
         Sample(points=(1000, 10), dim=2, reach=0.7)
     """

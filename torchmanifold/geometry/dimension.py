@@ -33,7 +33,7 @@ def estimate_dimension(
         mask: ``(..., N)``, true for real points.
         batch: ``(N,)`` cloud of each point.
 
-    Example:
+    Examples:
         >>> tm.estimate_dimension(tm.datasets.torus(2000).lift(20).points)
         tensor(2)
         >>> both = torch.cat([tm.datasets.trefoil(900).points, tm.datasets.sphere(900).points + 9])

@@ -62,7 +62,7 @@ def estimate_geometry(
         reference_mask: As ``mask``, for the reference.
         reference_batch: As ``batch``, for the reference.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(4000, radius=2.0)
         >>> g = tm.estimate_geometry(ball.points, dim=2, k=24)
         >>> g.principal_curvatures.mean(0).round(decimals=2)
@@ -104,7 +104,7 @@ def estimate_normals(
     The arguments are those of ``estimate_geometry``. An automatic ``k`` suits the normals
     here, and the curvature there.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(4000).points
         >>> torch.allclose(tm.estimate_normals(ball, orient="outward"), ball, atol=1e-3)
         True

@@ -104,7 +104,7 @@ def local_patches(
         reference_mask: As ``mask``, for the reference.
         reference_batch: As ``batch``, for the reference.
 
-    Example:
+    Examples:
         >>> points = tm.datasets.torus(2000).with_gaussian_noise(0.01).points.requires_grad_()
         >>> patches = tm.local_patches(points, 2)
         >>> (tm.residual_loss(patches) + 0.1 * tm.reach_loss(patches, target=0.5)).backward()

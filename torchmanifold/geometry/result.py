@@ -1,6 +1,7 @@
 """The geometry of a cloud at each of its points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torchmanifold._math import matmul, safe_divide, safe_sqrt
 from torchmanifold.fit import Fit
 from torchmanifold.geometry import curvature
 from torchmanifold.geometry.checks import check_curved
-from torchmanifold.geometry.errors import final_errors
+from torchmanifold.geometry.errors import SquaredErrors, final_errors
 from torchmanifold.geometry.plan import Plan
 from torchmanifold.search import Arranged
 
@@ -203,7 +204,7 @@ class Geometry:
     def tangent_error(self) -> Tensor:
         """``(..., N)`` expected error of the tangent space, as a norm of angles in radians.
 
-        It is a root mean square that counts noise and bias. Each access costs a wider fit.
+        It is a root mean square that counts noise and bias. It costs a second, wider fit.
         """
         return self._error("tangents")
 
@@ -236,10 +237,16 @@ class Geometry:
         return curvature.shape_operator(self._form, self._normals)
 
     def _error(self, name: str) -> Tensor:
-        with full_precision(self._cloud.points.device):
-            errors = final_errors(self._arranged.sites, self._fit, self._plan)
+        # Errors with a gradient are not kept, since the first access may have switched it off.
+        errors = self._errors() if self._fit["misfit"].requires_grad else self._kept_errors
         error = safe_sqrt(getattr(errors, name))
         return self._result(error.where(self._fit["freedom"] > _LEAST_FREEDOM, torch.inf))
+
+    def _errors(self) -> SquaredErrors:
+        with full_precision(self._cloud.points.device):
+            return final_errors(self._arranged.sites, self._fit, self._plan)
+
+    _kept_errors = cached_property(_errors)
 
     def _by_row(self, values: Tensor) -> Tensor:
         if values.stride(0) == 1:  # fused fits put points last, where gathering rows is slow

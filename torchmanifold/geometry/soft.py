@@ -47,7 +47,7 @@ def soft_reach(
         batch: ``(N,)`` cloud of each point.
         batch_size: The number of clouds in ``batch``, which saves reading it off the GPU.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(8000, radius=2.0).points.requires_grad_()
         >>> reach = tm.soft_reach(ball, 2)
         >>> reach.backward()

@@ -23,7 +23,7 @@ class GeometryMetrics(Metric):
         max_points: The most points to keep of a manifold. Which ones depends only on their
             values, and so not on the batches or the ranks.
 
-    Example:
+    Examples:
         >>> metric = tm.lightning.GeometryMetrics()
         >>> for batch in tm.datasets.sphere(2000, radius=2.0).points.split(100):
         ...     metric.update(batch)

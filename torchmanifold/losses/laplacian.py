@@ -63,7 +63,7 @@ def curvature_laplacian(
 
     Several clouds make one block each. Merging the entries waits for the GPU.
 
-    Example:
+    Examples:
         >>> laplacian = tm.curvature_laplacian(tm.datasets.torus(500).points, 2)
         >>> laplacian.shape, bool((laplacian @ torch.ones(500)).abs().max() < 1e-5)
         (torch.Size([500, 500]), True)

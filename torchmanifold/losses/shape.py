@@ -44,7 +44,7 @@ def residual_loss(
             ``"none"`` for ``(..., N)`` terms, which are NaN at the other points.
         neighbourhoods: The keyword arguments of ``local_patches``.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(2000)
         >>> clean, noisy = ball.points, ball.with_gaussian_noise(0.01).points
         >>> bool(tm.residual_loss(noisy, 2) > 1000 * tm.residual_loss(clean, 2))
@@ -82,7 +82,7 @@ def curvature_loss(
         target: Makes x the curvature over this value, in the points' units. The hinge needs it.
         roughness: How much the fit's residuals count as curvature, so that zigzags cannot hide.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(4000).points
         >>> stretched = ball * torch.tensor([3.0, 1.0, 1.0])
         >>> bool(tm.curvature_loss(stretched, 2) > 2 * tm.curvature_loss(3 * ball, 2))
@@ -122,7 +122,7 @@ def reach_loss(
 
     The other arguments are those of ``residual_loss`` and ``soft_reach``.
 
-    Example:
+    Examples:
         >>> dumbbell = tm.datasets.dumbbell(2000).points  # its reach is 0.1
         >>> [bool(tm.reach_loss(dumbbell, 1, target=reach) > 0) for reach in (0.09, 0.11)]
         [False, True]

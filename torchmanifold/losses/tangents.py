@@ -30,7 +30,7 @@ def tangent_loss(
     points' shape. It should not be random: turn dropout off. The gradient reaches only its
     parameters. The other arguments are those of ``residual_loss``.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(2000).points
         >>> radius, height = (lambda x: x.norm(dim=1)), (lambda x: x[:, 2])
         >>> [round(tm.tangent_loss(f, ball, 2).item(), 1) for f in (radius, height)]
@@ -62,7 +62,7 @@ def tangent_steps(
     They are Gaussian, with an RMS of ``length`` radii of each neighbourhood. They have no
     gradient, and are 0 at invalid points.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(2000).points
         >>> steps = tm.tangent_steps(ball, 2, generator=torch.Generator().manual_seed(0))
         >>> bool((steps * ball).sum(1).abs().max() < 0.01 * steps.norm(dim=1).mean())

@@ -39,7 +39,7 @@ class TangentProjector(_PatchLayer):
     The arguments are those of ``estimate_geometry``, but ``k`` defaults to four points for
     each coefficient. With ``batch``, passing ``batch_size`` saves reading it off the GPU.
 
-    Example:
+    Examples:
         >>> projectors = tm.nn.TangentProjector(2)(tm.datasets.torus(500).points)
         >>> torch.allclose(projectors @ projectors, projectors, atol=1e-5)
         True
@@ -54,7 +54,7 @@ class SecondFundamentalForm(_PatchLayer):
     The basis is the ``frames`` of ``estimate_geometry`` with the same ``k`` and ``degree``.
     The arguments are those of ``TangentProjector``.
 
-    Example:
+    Examples:
         >>> form = tm.nn.SecondFundamentalForm(1)(tm.datasets.sphere(500, dim=1, radius=4).points)
         >>> form.norm(dim=-1).mean().round(decimals=2)
         tensor(0.2500)

@@ -35,7 +35,7 @@ class _Configured(nn.Module):
 class ResidualLoss(_Configured):
     """Module form of ``residual_loss``. A call takes its ``weights`` and neighbourhoods.
 
-    Example:
+    Examples:
         >>> noisy = tm.datasets.torus(1000).with_gaussian_noise(0.02).points.requires_grad_()
         >>> tm.nn.ResidualLoss(2)(noisy).backward()
     """

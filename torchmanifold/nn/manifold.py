@@ -30,7 +30,7 @@ class FittedManifold(nn.Module):
         k: Likewise.
         degree: Likewise.
 
-    Example:
+    Examples:
         >>> ball = tm.nn.FittedManifold(tm.datasets.sphere(4000).points)
         >>> restored = tm.nn.FittedManifold()
         >>> _ = restored.load_state_dict(ball.state_dict())

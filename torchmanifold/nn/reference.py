@@ -16,7 +16,7 @@ class MemoryBank(nn.Module):
     gradient, and the stored points without. In training mode it then stores the batch. Stored
     points age as the model moves, so keep the bank to a few dozen batches.
 
-    Example:
+    Examples:
         >>> bank, loss = tm.nn.MemoryBank(2048, 3), tm.nn.CurvatureLoss(2)
         >>> for batch in tm.datasets.sphere(4096).points.split(32):
         ...     value = loss(batch, **bank(batch))

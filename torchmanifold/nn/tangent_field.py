@@ -37,7 +37,7 @@ class TangentField(nn.Module):
         frames: ``(..., N, D, d)``, a ``geoopt.ManifoldParameter``.
         valid: ``(..., N)``. Other points hold coordinate axes, and are left out of the loss.
 
-    Example:
+    Examples:
         >>> import geoopt
         >>> ring = tm.datasets.torus(1000).with_gaussian_noise(0.05)
         >>> field = tm.nn.TangentField(ring.points, 2, smoothness=0.01)

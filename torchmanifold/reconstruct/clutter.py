@@ -44,7 +44,7 @@ def declutter(
     Returns:
         ``(..., N)`` booleans. A cloud that is too small, or shows no manifold, is kept whole.
 
-    Example:
+    Examples:
         >>> messy = tm.datasets.sphere(3000).with_clutter(0.5).points
         >>> bool((messy[tm.declutter(messy, 2)].norm(dim=1) - 1).abs().max() < 0.05)
         True

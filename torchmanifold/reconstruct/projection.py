@@ -55,7 +55,7 @@ def project(
     Returns:
         ``(..., M, D)``. NaN for a query that is not finite, or whose cloud has no patch.
 
-    Example:
+    Examples:
         >>> ball = tm.datasets.sphere(4000).points
         >>> tm.project(torch.tensor([[3.0, 4.0, 12.0]]), ball).mul(13).round(decimals=2)
         tensor([[ 3.,  4., 12.]])
@@ -77,7 +77,7 @@ def denoise(
 ) -> Tensor:
     """``(..., N, D)``: each point projected onto the manifold. See ``project``.
 
-    Example:
+    Examples:
         >>> noisy = tm.datasets.sphere(4000).with_gaussian_noise(0.02).points
         >>> bool(tm.denoise(noisy).norm(dim=1).std() < 0.004)
         True

@@ -79,7 +79,7 @@ def density_ridge(
         min_density: Drop points below this share of the largest density, before and after they
             move; 0 keeps all. By default, those go that neither are dense nor stand out clearly.
 
-    Example:
+    Examples:
         >>> ring = tm.datasets.sphere(2000, dim=1).with_gaussian_noise(0.05).with_clutter(0.2)
         >>> ridge = tm.density_ridge(ring.points, 1)
         >>> bool((ridge.points.norm(dim=1) - 1).abs().max() < 0.03)

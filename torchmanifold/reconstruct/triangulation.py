@@ -32,7 +32,7 @@ def triangulate(points: Array, dim: int | None = None, *, spacing: float | None 
         spacing: The least distance between vertices. By default a few times that between samples,
             which gives well-shaped simplices. 0 keeps every distinct point.
 
-    Example:
+    Examples:
         >>> mesh = tm.triangulate(tm.datasets.torus(5000).with_gaussian_noise(0.01).points)
         >>> mesh.euler_characteristic, len(mesh.boundary), len(mesh.inconsistent)
         (0, 0, 0)

@@ -34,7 +34,7 @@ def hausdorff_distance(
     Returns:
         ``(...)`` distances: 0 from an empty cloud, and infinite to one.
 
-    Example:
+    Examples:
         >>> a, b = torch.tensor([[0.0], [1.0]]), torch.tensor([[0.0], [4.0]])
         >>> tm.hausdorff_distance(a, b), tm.hausdorff_distance(a, b, directed=True)
         (tensor(3.), tensor(1.))

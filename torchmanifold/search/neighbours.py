@@ -44,7 +44,7 @@ def knn(
     Returns:
         Differentiable distances, and indices along the N axis of ``points``.
 
-    Example:
+    Examples:
         >>> line = torch.tensor([[0.0], [1.0], [3.0]])
         >>> tm.knn(line, 2, queries=torch.tensor([[2.5]]))
         Neighbours(distances=tensor([[0.5000, 1.5000]]), indices=tensor([[2, 1]]))

@@ -32,7 +32,7 @@ def farthest_points(
         ``(..., M)`` indices along the N axis, in the order chosen. M is the most that any cloud
         gave, and the other clouds end in -1.
 
-    Example:
+    Examples:
         >>> line = torch.arange(9.0)[:, None]
         >>> tm.farthest_points(line, 3), tm.farthest_points(line, spacing=5)
         (tensor([0, 8, 4]), tensor([0, 8]))

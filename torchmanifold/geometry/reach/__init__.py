@@ -32,7 +32,7 @@ def estimate_reach(
         mask: ``(..., N)``, true for real points.
         batch: ``(N,)`` cloud of each point.
 
-    Example:
+    Examples:
         >>> ring = tm.datasets.torus(8000, major=1.0, minor=0.7)  # the hole has radius 0.3
         >>> round(tm.estimate_reach(ring.points, 2).value.item(), 2)
         0.3
