@@ -25,6 +25,19 @@ def test_half_clutter_is_removed(shape, n, noise):
     assert kept[~on & (gaps > max(messy.reach / 10, 5 * noise))].double().mean() < 0.01
 
 
+@pytest.mark.parametrize(("noise", "strays"), [(0.02, 0.02), (0.08, 0.1), (0.15, 1)])
+def test_a_densely_sampled_thick_curve_survives_its_clutter(noise, strays):
+    messy = sphere(6000, 1, seed=8).with_gaussian_noise(noise, seed=8).with_clutter(0.5, seed=8)
+    kept, clear = tm.declutter(messy.points, 1), (messy.points.norm(dim=1) - 1).abs() > 5 * noise
+    assert kept[messy.on_manifold].double().mean() >= 0.99
+    assert kept[clear].double().mean() <= strays
+
+
+def test_the_sparse_side_of_a_noisy_curve_is_no_clutter():
+    points = sphere(12_000, 1).with_gaussian_noise(0.01).points
+    assert tm.declutter(points[(points[:, 0] > 0) | (torch.arange(12_000) < 1200)], 1).all()
+
+
 def test_clean_clouds_are_kept_whole(device):
     ball = sphere(8000, seed=2).points
     cube = ball / ball.abs().amax(1, keepdim=True)

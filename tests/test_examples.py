@@ -2,9 +2,16 @@
 
 import autoencoder
 import crease
+import cyclooctane
 import denoise
 import denoising_network
+import earthquakes
+import noise_models
+import pyg_curvature
+import torch
 import trefoil
+
+import torchmanifold as tm
 
 
 def test_denoising_halves_the_error_of_smoothing_and_shrinks_nothing():
@@ -36,3 +43,29 @@ def test_the_denoiser_learns_more_from_the_geometric_losses():
     methods = ("Residual and reach", (24, 20)), ("Laplacian", (6, 12))
     ours, theirs = (denoising_network.run(*method, 20) for method in methods)
     assert all(ours[name] < theirs[name] for name in ours)
+
+
+def test_plate_boundaries_pass_known_trenches_and_no_craton(data):
+    events = tm.read_points(data / "earthquakes_2020q4_2021q1.csv", ["longitude", "latitude"])
+    ridge = earthquakes.boundaries(earthquakes.on_globe(events)).points
+    # Japan, Chile, Java and the Aleutians at the date line; then the Sahara and Siberia.
+    places = torch.tensor([[142, 38], [-71, -30], [110, -9], [180, 51.5], [10, 22], [100, 66]])
+    degrees = tm.knn(ridge, 1, queries=earthquakes.on_globe(places)).distances.rad2deg()
+    assert degrees[:4].max() < 2.5
+    assert degrees[4:].min() > 8
+
+
+def test_cyclooctane_has_two_seams(data):
+    seams = cyclooctane.seams(tm.read_points(data / "pointsCycloOctane.mat"))
+    assert cyclooctane.count_pieces(seams, 0.5) == 2
+
+
+def test_the_fitted_curve_beats_its_samples_under_every_noise_model():
+    for model in noise_models.MODELS:
+        estimators = "declutter, then FittedManifold", "The samples"
+        ours, raw = (noise_models.error(model, estimator, 2000, 20) for estimator in estimators)
+        assert ours < raw / 3
+
+
+def test_curvature_helps_a_graph_network():
+    assert pyg_curvature.run("Positions and curvature", 0.01, 20)["Error, %"] < 15
