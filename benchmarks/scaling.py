@@ -78,15 +78,22 @@ def row(name: str, work: Work, usual: int) -> None:
             torch.set_num_threads(1)
             gain = milliseconds({"": call})[""] / times[-1]
             torch.set_num_threads(threads)
-    growth = times[2] / times[1], memory[2] / max(memory[1], 1), gain
+    ratios = times[2] / times[1], memory[2] / max(memory[1], 1), gain, over_torch(work)
     print_row(
-        name, *(f"{x:,.1f}" for x in times), f"{memory[2]:,.0f}", *(f"{x:.1f}x" for x in growth)
+        name, *(f"{x:,.1f}" for x in times), f"{memory[2]:,.0f}", *(f"{x:.1f}x" for x in ratios)
     )
+
+
+def over_torch(work: Work) -> float:
+    """At a size that the quadratic search of plain torch still manages."""
+    call = work(lumpy(5000, DEVICE, noise=0.2))
+    times = milliseconds({"ours": call, "torch": tm.backend("torch")(call)})
+    return times["torch"] / times["ours"]
 
 
 def scaling() -> None:
     for works, usual in (QUICK, 200_000), (SLOWER, 20_000):
         sizes = (f"{n:,}, ms" for n in (256, usual, 10 * usual))
-        print_header("Work", *sizes, "MB", "Time grows", "Memory grows", "All cores over one")
+        print_header("Work", *sizes, "MB", "Time", "Memory", "Cores", "Over torch")
         for name, work in works.items():
             row(name, work, usual)

@@ -6,7 +6,7 @@ from functools import partial
 import peers
 import torch
 from inputs import DEVICE, with_backward
-from timing import milliseconds, print_header, print_row
+from timing import megabytes, milliseconds, print_header, print_row
 from torch import Tensor
 
 import torchmanifold as tm
@@ -14,21 +14,22 @@ import torchmanifold as tm
 CASES = [  # D, d, k, degree
     *((2, 1, 8, 2), (3, 2, 8, 2), (3, 2, 24, 2), (3, 2, 128, 2), (3, 2, 512, 2)),
     *((3, 2, 48, degree) for degree in (1, 3, 4, 5)),
-    *((ambient, 2, 24, 2) for ambient in (4, 5, 16, 17, 128, 1024)),
+    *((ambient, 2, 24, 2) for ambient in (4, 5, 16, 128, 1024)),
     *((4, 3, 40, 2), (4, 3, 80, 3), (4, 3, 80, 4), (16, 4, 60, 2), (16, 5, 84, 2)),
     *((16, 6, 112, 2), (16, 8, 180, 2), (128, 8, 180, 2)),
+    *((1024, 4, k, 2) for k in (120, 128)),
 ]
 
 
 def assembled(points: Tensor, dim: int, k: int) -> Tensor:
     search = (
-        peers.pykdtree_index if points.shape[1] <= 17 and DEVICE == "cpu" else peers.product_index
+        peers.pykdtree_index if points.shape[1] <= 16 and DEVICE == "cpu" else peers.product_index
     )
     return peers.quadrics(points, search(points, k), dim)
 
 
 def row(ambient: int, dim: int, k: int, degree: int, dtype: torch.dtype = torch.float32) -> None:
-    n = 20_000 if ambient * k < 400 else 6_000 if ambient < 1000 else 2_000
+    n = 20_000 if ambient * k < 400 else 6_000 if ambient < 1000 else 1_000
     sample = tm.datasets.sphere(n, dim, seed=77, dtype=dtype).lift(ambient)
     points = sample.with_gaussian_noise(1e-3).points.to(DEVICE)
     kind = tm.nn.SecondFundamentalForm if degree > 1 else tm.nn.TangentProjector
@@ -43,6 +44,7 @@ def row(ambient: int, dim: int, k: int, degree: int, dtype: torch.dtype = torch.
     work = n * k * (ambient * min(ambient, k) + coefficients * (coefficients + ambient))
     cells = [f"{1e3 * times[name] / n:.2f}" for name in ("forward", "both")]
     cells += [f"{1e9 * times[name] / work:.0f}" for name in ("forward", "both")]
+    cells.append(f"{megabytes(calls['both']) / n * 1e3:.1f}")
     ratio = f"{times['peer'] / times['forward']:.1f}x" if "peer" in times else ""
     print_row(
         f"{ambient}, {dim}, {k}, {degree}" + ", float64" * (dtype == torch.float64), *cells, ratio
@@ -56,6 +58,7 @@ def sizes() -> None:
         "With backward",
         "ps a product",
         "With backward",
+        "kB a point",
         "Over torch",
     )
     for case in CASES:

@@ -15,7 +15,7 @@ from triton.runtime.jit import JITFunction
 
 from torchmanifold._cloud import pack
 from torchmanifold._fuse import on_triton
-from torchmanifold.fit import traced
+from torchmanifold.fit import fused
 from torchmanifold.fit.jacobi import jacobi
 from torchmanifold.fit.jet import Borrowed, Model
 from torchmanifold.fit.job import Job
@@ -63,14 +63,16 @@ def launch_everything(ambient, dim, dtype, ks, degrees):
     for degree in degrees:
         model = Model(ambient, dim, degree, wide=False)
         fields = (*all_fields(ambient, dim), "unevenness")
-        jobs = [(traced.forward, Job(Patch, model, fields, "triton"))]
+        jobs = [(False, Job(Patch, model, fields, "triton"))]
         if degree == 2:
             for formula in (Patch, Borrowed):
-                jobs += [(traced.backward, Job(formula, model, ("form",), "triton"))]
-            jobs += [(traced.backward, Job(Patch, model, ALL_FIELDS, "triton"))]
-        for trace, job in jobs:
+                jobs += [(True, Job(formula, model, ("form",), "triton"))]
+            jobs += [(True, Job(Patch, model, ALL_FIELDS, "triton"))]
+        for backward, job in jobs:
             table = ones.new_ones(300, job.columns)
-            on_triton.run(trace(job, dtype), sites.points, ones[None], table, index)
+            on_triton.run(
+                fused._recipe(job, dtype, backward), sites.points, ones[None], table, index
+            )
 
 
 if __name__ == "__main__":

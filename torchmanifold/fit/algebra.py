@@ -1,7 +1,9 @@
-"""The operations that the patch formula is written in."""
+"""The operations that the patch formula is written in, and a few that are built from them."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
+
+from torchmanifold.fit import monomials
 
 # A matrix in the last two axes, with arithmetic, `@`, `.mT`, slicing and `.sum`. It is a batched
 # tensor in `dense`, an array of symbols in `fused`, and of slots in `taped`. A number is 1 x 1.
@@ -67,6 +69,15 @@ def diagonal(matrix: Matrix) -> Matrix:
     return matrix.reshape(*matrix.shape[:-2], 1, -1)[..., :: matrix.shape[-1] + 1]
 
 
+def powers(xp: Algebra, coordinates: Matrix, degree: int) -> Matrix:
+    """The monomials of each row, by ascending degree."""
+    found = [coordinates[..., :1] * 0 + 1, coordinates]
+    for order in range(2, degree + 1):
+        lower, variables = monomials.raising(coordinates.shape[-1], order)
+        found.append(xp.take(found[-1], lower, -1) * xp.take(coordinates, variables, -1))
+    return xp.concat(found, -1)
+
+
 def independence(matrix: Matrix, whitener: Matrix) -> Matrix:
     """A row whose least entry is near the least eigenvalue of ``matrix`` at a unit diagonal.
 
@@ -86,3 +97,13 @@ def stepwise_whitener(xp: Algebra, matrix: Matrix) -> Matrix:
         inverse = xp.concat([inverse, row], -2)
         below = xp.concat([below, column * scale], -1)[..., 1:, :]
     return inverse[..., 1:, :]
+
+
+def knockout(xp: Algebra, matrix: Matrix, scores: Matrix) -> Matrix:
+    """``Algebra.best_column`` by comparing in pairs. The earlier wins a tie."""
+    columns = xp.concat([scores, matrix], -2)
+    while (count := columns.shape[-1]) > 1:
+        left, right = columns[..., : count - 1 : 2], columns[..., 1::2]
+        winners = xp.where(xp.less(left[..., :1, :], right[..., :1, :]), right, left)
+        columns = xp.concat([winners, columns[..., count - count % 2 :]], -1)
+    return columns[..., 1:, :]

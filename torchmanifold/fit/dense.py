@@ -61,7 +61,7 @@ def _gather(table: Tensor, sources: Tensor) -> Tensor:
 
 def _jet(job: Job, queries: Tensor, neighbours: Tensor, index: Tensor) -> Jet:
     dtype = product_dtype(queries)
-    algebra = _Batched(queries.dtype, dtype, queries.device, job.backend)
+    algebra = Batched(queries.dtype, dtype, queries.device, job.backend)
     inputs = queries[:, None].to(dtype), neighbours.to(dtype), index[..., None] >= 0
     return job.formula(algebra, job.model, *inputs)
 
@@ -70,7 +70,7 @@ def _entries(jet: Jet, fields: tuple[str, ...]) -> Tensor:
     return torch.cat([getattr(jet, field).flatten(1) for field in fields], 1)
 
 
-class _Batched:
+class Batched:
     """The ``Algebra`` of ``(points, rows, columns)`` tensors."""
 
     def __init__(

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from torchmanifold._fuse.program import Program, Recipe, schedule
 from torchmanifold._fuse.symbols import Graph, Symbol, Value, apply, gradients
-from torchmanifold.fit.algebra import Matrix, stepwise_whitener
+from torchmanifold.fit.algebra import Matrix, knockout, stepwise_whitener
 from torchmanifold.fit.job import Job
 
 
@@ -83,7 +83,7 @@ def _each(op: str, *matrices: Matrix) -> Matrix:
 class _Symbolic:
     """The ``Algebra`` of one point. A single row of symbols stands for every neighbour."""
 
-    whitener = stepwise_whitener
+    whitener, best_column = stepwise_whitener, knockout
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
@@ -155,10 +155,3 @@ class _Symbolic:
             swap = self.less(columns[:1, [p]], columns[:1, [q]])
             columns[:, [p, q]] = self.where(swap, columns[:, [q, p]], columns[:, [p, q]])
         return self.detach(columns[:1]), self.detach(columns[1:])
-
-    def best_column(self, matrix: Matrix, scores: Matrix) -> Matrix:
-        columns = np.vstack([scores, matrix])
-        best = columns[:, :1]
-        for j in range(1, columns.shape[1]):
-            best = self.where(self.less(best[:1], scores[:, [j]]), columns[:, [j]], best)
-        return best[1:]

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from torchmanifold.fit import monomials
-from torchmanifold.fit.algebra import Algebra, Matrix, independence
+from torchmanifold.fit.algebra import Algebra, Matrix, independence, powers
 
 # Below this mean curvature, in units of the radius, a patch has no convex side to point at.
 _FLAT = 3e-5
@@ -122,13 +122,7 @@ class Jet:
         return products @ self._derivatives(2)
 
     def _monomials(self, along: Matrix) -> Matrix:
-        xp, (_, dim, degree, _) = self._xp, self._model
-        u = along * (self._unit / self._spreads)
-        powers = [u[..., :1] * 0 + 1, u]
-        for order in range(2, degree + 1):
-            lower, variables = monomials.raising(dim, order)
-            powers.append(xp.take(powers[-1], lower, -1) * xp.take(u, variables, -1))
-        return xp.concat(powers, -1)
+        return powers(self._xp, along * (self._unit / self._spreads), self._model.degree)
 
     def _derivatives(self, order: int) -> Matrix:
         """One row for each partial derivative of the monomials, at the point."""

@@ -3,22 +3,16 @@
 import torch
 from torch import Tensor
 
-from torchmanifold._math import resident
-from torchmanifold.fit import monomials
+from torchmanifold.fit.algebra import powers
+from torchmanifold.fit.dense import Batched
 
 _RIDGE = 1e-11
 
 
 def design_matrix(coordinates: Tensor, degree: int) -> Tensor:
     """``(..., k, d)`` coordinates to their ``(..., k, m)`` monomials, by ascending degree."""
-    powers = [torch.ones_like(coordinates[..., :1]), coordinates]
-    for order in range(2, degree + 1):
-        lower, variables = (
-            resident(table, torch.int64, coordinates.device)
-            for table in monomials.raising(coordinates.shape[-1], order)
-        )
-        powers.append(powers[-1][..., lower] * coordinates[..., variables])
-    return torch.cat(powers, -1)
+    dtype = coordinates.dtype
+    return powers(Batched(dtype, dtype, coordinates.device, "torch"), coordinates, degree)
 
 
 def least_squares(design: Tensor, weights: Tensor, values: Tensor) -> Tensor:

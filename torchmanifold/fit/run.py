@@ -137,11 +137,9 @@ def _path(job: Job, k: int, *, backward: bool) -> str:
     small = ambient <= 4 and coefficients <= (10 if backward else 20) and not wide
     if small and job.may_fuse and job.backend != "torch":
         return "fused"
-    return (
-        "taped"
-        if job.backend == "numba" and k * (job.columns + coefficients) <= _TAPED
-        else "dense"
-    )
+    if job.backend == "numba" and k * (job.columns + coefficients) <= _TAPED:
+        return "taped"
+    return "dense"
 
 
 class _Forward(torch.autograd.Function):

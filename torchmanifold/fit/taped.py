@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchmanifold._fuse import player
 from torchmanifold._fuse.tape import LESS, SELECT, SQRT, Operand, Slots, Tape
-from torchmanifold.fit.algebra import stepwise_whitener
+from torchmanifold.fit.algebra import knockout, stepwise_whitener
 from torchmanifold.fit.job import Job
 
 _BAND = 8  # rows of a symmetric product at a time
@@ -55,7 +55,7 @@ def _record(job: Job, k: int, dtype: torch.dtype, *, backward: bool) -> player.R
 class _Taped(Tape):
     """The ``Algebra`` of one point, with a row for each neighbour."""
 
-    whitener = stepwise_whitener
+    whitener, best_column = stepwise_whitener, knockout
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -101,11 +101,3 @@ class _Taped(Tape):
 
     def variation(self, x: Slots) -> Slots:
         return Slots(self, x.places * [[[0]], [[1]]])
-
-    def best_column(self, matrix: Slots, scores: Slots) -> Slots:
-        columns = self.concat([scores, matrix], -2)
-        while (count := columns.shape[-1]) > 1:  # a knockout, in which the earlier wins a tie
-            left, right = columns[..., : count - 1 : 2], columns[..., 1::2]
-            winners = self.where(self.less(left[:, :1], right[:, :1]), right, left)
-            columns = self.concat([winners, columns[..., count - count % 2 :]], -1)
-        return columns[:, 1:]

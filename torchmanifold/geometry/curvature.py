@@ -30,6 +30,8 @@ def shape_operator(form: Tensor, normals: Tensor) -> Tensor:
 
 def determinant(shape: Tensor) -> Tensor:
     """By Newton's identities, whose gradient stays right where a curvature is 0."""
+    if shape.shape[1] == 2:
+        return shape[:, 0, 0] * shape[:, 1, 1] - shape[:, 0, 1].square()
     power, traces, sums = shape, [], [torch.ones_like(shape[:, 0, 0])]
     for order in range(1, shape.shape[1] + 1):
         traces.append(trace(power))

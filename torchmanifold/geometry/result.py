@@ -151,10 +151,7 @@ class Geometry:
     @property
     def gaussian_curvature(self) -> Tensor:
         """``(..., N)``: the product of the principal curvatures."""
-        if self.dim == 2:
-            shape = self._shape
-            return self._result(shape[:, 0, 0] * shape[:, 1, 1] - shape[:, 0, 1].square())
-        return self._result(curvature.principal_curvatures(self._shape, self._backend).prod(1))
+        return self._result(curvature.determinant(self._shape))
 
     @property
     def foot_points(self) -> Tensor:

@@ -80,7 +80,7 @@ def _default_spacing(atlas: Atlas, gaps: Tensor) -> float:
 
 def _simplices(atlas: Atlas, net: Sites, limits: Tensor) -> tuple[Tensor, Tensor]:
     """Those that are in the stars of all their vertices, and those that are in some."""
-    from torchmanifold.reconstruct.stars import agreeing_stars  # Numba takes a moment to load
+    from torchmanifold.reconstruct.repair import agreeing_stars  # Numba takes a moment to load
 
     dim, count = atlas.dim, len(net)
     if count <= dim + 1:
