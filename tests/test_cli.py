@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import laspy
 import numpy as np
@@ -11,6 +13,7 @@ from matplotlib.image import imread
 
 import torchmanifold as tm
 from torchmanifold.cli import main
+from torchmanifold.cli.parser import parse
 from torchmanifold.io import read_table
 
 
@@ -166,3 +169,16 @@ def test_help_loads_nothing_heavy():
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "example: torchmanifold mesh" in printed
     assert printed.endswith("set()\n")
+
+
+def test_every_command_in_the_docs_and_the_help_parses(capsys):
+    root = Path(__file__).parents[1]
+    text = "".join(page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")])
+    commands = "estimate", "reach", "dimension", "denoise", "declutter", "ridge", "mesh"
+    for command in commands:
+        with pytest.raises(SystemExit):
+            parse([command, "--help"])
+    text += capsys.readouterr().out
+    lines = re.findall(rf"torchmanifold ((?:{'|'.join(commands)}) [^`#\n]*\.?)", text)
+    lines = [line.split() for line in lines if not line.split()[1].startswith("[")]
+    assert {parse(line).command for line in lines} == set(commands)
