@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchmanifold._cloud import Array, Cloud, full_precision, pack
 from torchmanifold._math import chunks, squared_norms
-from torchmanifold.fit import coefficient_count, design_matrix
+from torchmanifold.fit import coefficient_count, design_matrix, eigh
 from torchmanifold.geometry import segments
 from torchmanifold.geometry.checks import check_dim, check_shape
 from torchmanifold.search import Sites, arrange, nearest
@@ -123,20 +123,20 @@ def _measure(sites: Sites, probes: Sites, k: int) -> Tensor:
         offsets = sites.points[index[rows]].double() - probes.points[rows, None]
         squared = squared_norms(offsets)
         growth = 2 * math.log(2) / (squared.amax(1) / squared.median(1).values).log()
-        parts.append(torch.cat([growth[:, None], _thicknesses(offsets)], 1))
+        parts.append(torch.cat([growth[:, None], _thicknesses(offsets, sites.backend)], 1))
     return torch.cat(parts)
 
 
-def _thicknesses(neighbourhoods: Tensor) -> Tensor:
+def _thicknesses(neighbourhoods: Tensor, backend: str) -> Tensor:
     """For d = 1, 2, ...: the widest residual of a quadric, over the spread of the d-th axis."""
     k, ambient = neighbourhoods.shape[1:]
     centred = neighbourhoods - neighbourhoods.mean(1, keepdim=True)
     centred = (centred / centred.abs().amax((1, 2), keepdim=True)).nan_to_num(0)
     if ambient <= k:
-        scores = centred @ torch.linalg.eigh(centred.mT @ centred)[1].flip(2)[..., :_COMPONENTS]
+        scores = centred @ eigh(centred.mT @ centred, backend)[1][..., :_COMPONENTS]
     else:
-        variances, vectors = torch.linalg.eigh(centred @ centred.mT)
-        scores = (vectors * variances.clamp_min(0).sqrt()[:, None]).flip(2)[..., :_COMPONENTS]
+        variances, vectors = eigh(centred @ centred.mT, backend)
+        scores = (vectors * variances.clamp_min(0).sqrt()[:, None])[..., :_COMPONENTS]
     ratios = []
     for dim in range(1, min(ambient, MAX_DIMENSION + 1)):
         coefficients = coefficient_count(dim, 2)
@@ -145,6 +145,6 @@ def _thicknesses(neighbourhoods: Tensor) -> Tensor:
         along, heights = scores[..., :dim], scores[..., dim:]
         basis = torch.linalg.qr(design_matrix(along, 2))[0]
         residuals = heights - basis @ (basis.mT @ heights)
-        widest = torch.linalg.eigvalsh(residuals.mT @ residuals)[:, -1] * k / (k - coefficients)
+        widest = eigh(residuals.mT @ residuals, backend)[0][:, 0] * k / (k - coefficients)
         ratios.append((widest.clamp_min(0) / along[..., -1].square().sum(1)).sqrt())
     return torch.stack(ratios, 1).nan_to_num(torch.inf)

@@ -74,10 +74,7 @@ class Geometry:
     def projectors(self) -> Tensor:
         """``(..., N, D, D)`` orthogonal projectors onto the tangent space."""
         frames = self._fit["frames"]
-        if self.dim > 2:
-            return self._result(matmul(frames, frames.mT))
-        outers = [column[:, :, None] * column[:, None] for column in frames.unbind(2)]
-        return self._result(sum(outers[1:], outers[0]))
+        return self._result(matmul(frames, frames.mT))
 
     @property
     def second_fundamental_form(self) -> Tensor:
