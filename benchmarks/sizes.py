@@ -65,3 +65,16 @@ def sizes() -> None:
         row(*case)
     for ambient in (3, 16):
         row(ambient, 2, 24, 2, torch.float64)
+    automatic()
+
+
+def automatic() -> None:
+    print_header("D, d, with an automatic k", "Chosen k", "ms", "Over the default fixed k")
+    for ambient, dim in (2, 1), (4, 3), (16, 4), (16, 8), (128, 2), (1024, 2):
+        sample = tm.datasets.sphere(3000, dim, seed=77).lift(ambient)
+        points = sample.with_gaussian_noise(0.02 / ambient**0.5).points.to(DEVICE)
+        k = max(10, 4 * math.comb(dim + 2, 2))
+        calls = {str(x): partial(tm.estimate_geometry, points, dim, k=x) for x in (None, k)}
+        chosen = int(calls["None"]().k)
+        own, fixed = milliseconds(calls).values()
+        print_row(f"{ambient}, {dim}", str(chosen), f"{own:,.0f}", f"{own / fixed:.0f}x")

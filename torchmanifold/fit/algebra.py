@@ -15,6 +15,7 @@ class Algebra(Protocol):
     tiny: float
 
     def constant(self, row: tuple[float, ...]) -> Matrix: ...
+    def identity(self, size: int) -> Matrix: ...
     def take(self, x: Matrix, indices: tuple[int, ...], axis: int) -> Matrix: ...
     def concat(self, parts: Sequence[Matrix], axis: int) -> Matrix: ...
     def sqrt(self, x: Matrix) -> Matrix: ...
@@ -59,11 +60,6 @@ class WideAlgebra(Algebra, Protocol):
         """``rows @ rows.mT``."""
 
 
-def identity(xp: Algebra, size: int) -> Matrix:
-    row = xp.constant(tuple(float(i % (size + 1) == 0) for i in range(size * size)))
-    return row.reshape(*row.shape[:-2], size, size)
-
-
 def diagonal(matrix: Matrix) -> Matrix:
     """As a row."""
     return matrix.reshape(*matrix.shape[:-2], 1, -1)[..., :: matrix.shape[-1] + 1]
@@ -88,7 +84,7 @@ def independence(matrix: Matrix, whitener: Matrix) -> Matrix:
 
 def stepwise_whitener(xp: Algebra, matrix: Matrix) -> Matrix:
     """``Algebra.whitener`` by Cholesky's method, a column at a time."""
-    units = identity(xp, matrix.shape[-1])
+    units = xp.identity(matrix.shape[-1])
     below, inverse = 0 * units[..., :1], 0 * units[..., :1, :]  # a product needs one term
     for j in range(matrix.shape[-1]):
         column = matrix[..., j:, j : j + 1] - below @ below[..., :1, :].mT

@@ -82,6 +82,9 @@ class Batched:
     def constant(self, row: tuple[float, ...]) -> Tensor:
         return resident(row, self.dtype, self.device)[None]
 
+    def identity(self, size: int) -> Tensor:
+        return torch.eye(size, dtype=self.dtype, device=self.device)
+
     def take(self, x: Tensor, indices: tuple[int, ...], axis: int) -> Tensor:
         shape, index = list(x.shape), resident(indices, torch.int64, self.device)
         shape[axis] = len(indices)
@@ -126,8 +129,9 @@ class Batched:
 
     def whitener(self, matrix: Tensor) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(matrix)
-        identity = torch.eye(matrix.shape[-1], dtype=self.dtype, device=self.device)
-        inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+        inverse = torch.linalg.solve_triangular(
+            factor, self.identity(matrix.shape[-1]), upper=False
+        )
         return inverse.where(failed[:, None, None] == 0, torch.nan)
 
     def best_column(self, matrix: Tensor, scores: Tensor) -> Tensor:

@@ -96,6 +96,9 @@ class _Symbolic:
     def constant(self, row: tuple[float, ...]) -> Matrix:
         return _row(row)
 
+    def identity(self, size: int) -> Matrix:
+        return np.eye(size).astype(object)
+
     def take(self, x: Matrix, indices: tuple[int, ...], axis: int) -> Matrix:
         return x.take(indices, axis)
 
@@ -133,7 +136,7 @@ class _Symbolic:
         """Cyclic Jacobi, with a fixed number of sweeps since lanes cannot stop early."""
         size = len(matrix)
         a = self.detach(np.where(np.tri(size, dtype=bool), matrix, matrix.T))
-        vectors = np.eye(size).astype(object)
+        vectors = self.identity(size)
         pairs = list(itertools.combinations(range(size), 2))
         sweeps = 1 if size == 2 else (4 if size == 3 else 5) + (self.eps < 1e-10)
         for p, q in pairs * sweeps:

@@ -125,9 +125,10 @@ class Patch(Jet):
     @cached_property
     def eigenvalues(self) -> Matrix:
         """The largest of the weighted covariance, descending."""
-        change = (self._vectors * (self._scatter_change @ self._vectors)).sum(-2, keepdims=True)
-        spectrum = self._at_least(self._spectrum, 0.0) + change
-        return spectrum[..., : self._model.dim + 2] * self._radius2
+        count = self._model.dim + 2
+        vectors = self._vectors[..., :count]
+        change = (vectors * (self._scatter_change @ vectors)).sum(-2, keepdims=True)
+        return (self._at_least(self._spectrum[..., :count], 0.0) + change) * self._radius2
 
     @cached_property
     def misfit(self) -> Matrix:

@@ -61,6 +61,9 @@ class _Taped(Tape):
         super().__init__()
         self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
 
+    def identity(self, size: int) -> Slots:
+        return self.constant((0.0, 1.0))[:, 0, np.eye(size, dtype=int)]
+
     def take(self, x: Slots, indices: tuple[int, ...], axis: int) -> Slots:
         return Slots(self, x.places.take(indices, axis))
 

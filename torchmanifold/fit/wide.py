@@ -1,6 +1,6 @@
 """The patch where there are more coordinates than neighbours."""
 
-from torchmanifold.fit.algebra import Matrix, WideAlgebra, diagonal, identity
+from torchmanifold.fit.algebra import Matrix, WideAlgebra, diagonal
 from torchmanifold.fit.patch import Patch
 
 
@@ -40,5 +40,5 @@ class WidePatch(Patch):
         self._offsets = offsets
 
     def _residuals(self) -> Matrix:
-        unfitted = identity(self._xp, self._design.shape[-2]) - self._design @ self._solver
+        unfitted = self._xp.identity(self._design.shape[-2]) - self._design @ self._solver
         return (unfitted * self._unit) @ self._offsets

@@ -57,7 +57,9 @@ class Probes:
 
     def __init__(self, survey: Survey) -> None:
         self.fitter = fitter = survey.inliers
-        positions = fitter.sample(torch.full_like(fitter.sites.sizes, _PROBES))
+        # Many coordinates make each fit dear, and average its noise.
+        count = min(max(_PROBES * 64 // fitter.sites.points.shape[1], 48), _PROBES)
+        positions = fitter.sample(torch.full_like(fitter.sites.sizes, count))
         calm = survey.noisiness[survey.positions[positions]] < _WILD
         self.sites = fitter.sites.subset(positions[calm])
         self._rounding = rounding_variance(self.sites.points).double() / 24
