@@ -87,11 +87,11 @@ def join(index: ndarray, grades: ndarray) -> tuple[ndarray, ndarray]:
 
     parents, sizes, flips = np.arange(count), np.ones(count, np.int64), np.zeros(count, np.bool_)
     for link in links[:real]:
-        i, j = np.int64(np.uint64(link) // np.uint64(k)), np.int64(targets[np.uint64(link)])
-        if parents[np.uint64(i)] == parents[np.uint64(j)]:  # as nearly all links find
+        own, other = np.int64(np.uint64(link) // np.uint64(k)), np.int64(targets[np.uint64(link)])
+        if parents[np.uint64(own)] == parents[np.uint64(other)]:  # as nearly all links find
             continue
-        a, flip_a = _root(parents, flips, i)
-        b, flip_b = _root(parents, flips, j)
+        a, flip_a = _root(parents, flips, own)
+        b, flip_b = _root(parents, flips, other)
         if a != b:
             a, b = (a, b) if sizes[a] >= sizes[b] else (b, a)
             parents[b], flips[b] = a, flip_a ^ flip_b ^ (flat[link] < 0)
