@@ -18,18 +18,14 @@ class Recording(NamedTuple):
     """A script, with the runs of slots that ``groups`` fills and reads."""
 
     script: Script
-    inputs: range
-    near: range
-    outputs: range
-    pushing: range
+    runs: ndarray  # the first slot and the length of the inputs, neighbours, outputs and pushes
 
 
 def run(
     recording: Recording, own: Tensor, extra: Tensor, table: Tensor, index: Tensor
 ) -> tuple[Tensor, Tensor | None]:
     """The same as ``on_numba.run``."""
-    script, *runs = recording
-    starts = np.array([(run.start % script.slots, len(run)) for run in runs])
+    script, runs = recording
 
     def launch(*arguments: object) -> None:
         # Vectors that straddle two cache lines would halve the speed.
@@ -37,10 +33,10 @@ def run(
         first = -room.ctypes.data % 64 // room.itemsize
         memory = room[first : first + script.slots * WIDTH].reshape(-1, WIDTH)
         memory[list(script.constants)] = np.array([*script.constants.values()])[:, None]
-        _play(script.code, script.operands, memory, script.gradients, starts, *arguments)
+        _play(script.code, script.operands, memory, script.gradients, runs, *arguments)
 
-    sizes = len(recording.outputs), len(recording.pushing)
-    return run_groups(launch, *sizes, own, extra, table, index, torch.get_num_threads())
+    results, pushes = runs[2:, 1]
+    return run_groups(launch, results, pushes, own, extra, table, index, torch.get_num_threads())
 
 
 @kernel

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchmanifold._fuse.program import Program, Recipe, schedule
-from torchmanifold._fuse.symbols import Graph, Symbol, Value, apply, gradients
+from torchmanifold._fuse.symbols import Graph, Value, apply, gradients
 from torchmanifold.fit.algebra import Matrix, knockout, stepwise_whitener
 from torchmanifold.fit.job import Job
 
@@ -56,10 +56,11 @@ def _source_digest() -> str:
 
 def _trace(job: Job, dtype: torch.dtype, backward: bool) -> Program:
     """Going backward, the fields' gradients come as extra columns."""
-    xp = _Symbolic(dtype)
-    point = xp.inputs(job.model.ambient)
-    neighbour = [xp.graph.symbol("near", column) for column in range(job.columns)]
-    jet = job.formula(xp, job.model, *map(_row, (point, neighbour, [xp.graph.symbol("present")])))
+    graph, ambient = Graph(), job.model.ambient
+    point = [graph.symbol("own", axis) for axis in range(ambient)]
+    neighbour = [graph.symbol("near", column) for column in range(job.columns)]
+    inputs = map(_row, (point, neighbour, [graph.symbol("present")]))
+    jet = job.formula(_Symbolic(dtype), job.model, *inputs)
     outputs = [entry for field in job.fields for entry in getattr(jet, field).flat]
 
     def if_valid(values: Sequence[Value]) -> list[Value]:
@@ -67,9 +68,9 @@ def _trace(job: Job, dtype: torch.dtype, backward: bool) -> Program:
 
     if not backward:
         return schedule(if_valid([1.0, *outputs]))
-    seeds = zip(outputs, xp.inputs(len(outputs)), strict=True)
+    seeds = [(output, graph.symbol("own", ambient + i)) for i, output in enumerate(outputs)]
     pulled = if_valid(gradients(seeds, point + neighbour))
-    return schedule(pulled[: len(point)], pulled[len(point) :])
+    return schedule(pulled[:ambient], pulled[ambient:])
 
 
 def _row(values: Sequence[Value]) -> Matrix:
@@ -87,11 +88,6 @@ class _Symbolic:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
-        self.graph, self._columns = Graph(), itertools.count()
-
-    def inputs(self, count: int) -> list[Symbol]:
-        """The next columns of the point's own row."""
-        return [self.graph.symbol("own", next(self._columns)) for _ in range(count)]
 
     def constant(self, row: tuple[float, ...]) -> Matrix:
         return _row(row)

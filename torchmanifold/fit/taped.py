@@ -47,9 +47,9 @@ def _record(job: Job, k: int, dtype: torch.dtype, *, backward: bool) -> player.R
     else:
         outputs, pushes = xp.blank(1, 1 + entries).places[0], np.empty(0, int)
         xp.overwrite(outputs, jet.valid, xp.concat([jet.valid, *fields], -1).places[0])
-    runs = (inputs.places[0], near.places[0], outputs, pushes)
-    firsts = ((run.flat[0] if run.size else 0, run.size) for run in runs)
-    return player.Recording(xp.script(), *(range(first, first + size) for first, size in firsts))
+    script, parts = xp.script(), (inputs.places[0], near.places[0], outputs, pushes)
+    runs = [(part.flat[0] % script.slots if part.size else 0, part.size) for part in parts]
+    return player.Recording(script, np.array(runs))
 
 
 class _Taped(Tape):

@@ -44,8 +44,12 @@ class Slabs:
         """The sites with full slabs, where the queries are all the sites."""
         sites, chance = self.queries, 1.5 * _HALF_THICKNESS  # of a ball in space, or less
         lowest = chance + (2.5 + 0.5 * self.wide) * (chance * (1 - chance) / self.size) ** 0.5
+
+        def cuts(shares: Tensor, least: float, most: float) -> Tensor:
+            return _thresholds(sites, shares, self.size).clamp(least, most)[sites.ids]
+
         shares = self.shares()
-        core = shares >= _thresholds(sites, shares, self.size).clamp(lowest, _SURE)[sites.ids]
+        core = shares >= cuts(shares, lowest, _SURE)
         if self.wide:  # a wide ball in the clutter can owe its slab to the manifold nearby
             usual = segments.around(self.fine[self.counted], self._index)
             core &= self.fine < stretch(self._fitter.dim + 1, self._k) * usual
@@ -54,10 +58,7 @@ class Slabs:
             if core.all():
                 break
             shares, before = self.shares(core), core
-            cuts = _thresholds(sites, shares, self.size).clamp(
-                chance, chance if self.wide else lowest
-            )
-            core = core & (shares >= cuts[sites.ids])
+            core = core & (shares >= (chance if self.wide else cuts(shares, chance, lowest)))
             if core.equal(before):
                 break
         # A few slabs that are barely full are chance, and no manifold.
